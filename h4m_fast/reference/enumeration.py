@@ -1,0 +1,173 @@
+"""The likelihood as a sum over every regime path: equation (8) of Vandekerkhove (2005).
+
+Along one path, each sample has the density of its source given that source's last observed
+value. For an AR(1) source with mean m, coefficient a and stationary variance s, last seen at x,
+the law `lag` steps later is N(m + a^lag (x - m), s (1 - a^(2 lag))). A Normal source has a = 0,
+and a source that has not been seen yet has an infinite lag.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+
+if TYPE_CHECKING:
+    from ..model import Model
+
+Floats = NDArray[np.float64]
+Integers = NDArray[np.intp]
+
+
+def enumerate_paths(model: Model, z: ArrayLike) -> tuple[Integers, Floats]:
+    """List every regime path of one short sequence, with its joint density with the data.
+
+    Parameters
+    ----------
+    model : Model
+        K regimes, with any number of Normal and AR(1) sources.
+    z : array_like of shape (n,)
+        One sequence. NaN is an unobserved sample.
+
+    Returns
+    -------
+    paths : ndarray of shape (K**n, n)
+        The paths, in lexicographic order.
+    logprob : ndarray of shape (K**n,)
+        log p(path, z), which is -inf for a forbidden path.
+    """
+    (series,) = sequences(z, None)
+    regimes = range(len(model.transition))
+    paths = np.array(list(itertools.product(regimes, repeat=len(series))), dtype=np.intp)
+    return paths, np.array([path_logprob(model, series, path) for path in paths])
+
+
+def path_logprob(
+    model: Model, z: ArrayLike, path: ArrayLike, lengths: ArrayLike | None = None
+) -> float:
+    """Compute log p(path, z) for one regime path, in linear time.
+
+    Parameters
+    ----------
+    model : Model
+        Any number of Normal and AR(1) sources.
+    z : array_like of shape (n,)
+        The series. NaN is an unobserved sample.
+    path : array_like of shape (n,)
+        The regime at each time, observed or not.
+    lengths : array_like of int, optional
+        Lengths of the independent sequences that make up `z`.
+
+    Returns
+    -------
+    float
+        The log joint density, which is -inf for a forbidden path.
+    """
+    if np.shape(path) != np.shape(z):
+        raise ValueError(f"path has shape {np.shape(path)}, but z has shape {np.shape(z)}")
+    terms = []
+    for series, part in zip(sequences(z, lengths), sequences(path, lengths), strict=True):
+        regimes = part.astype(np.intp)
+        terms.append(log(model.initial)[regimes[0]])
+        terms.append(_given_first_regime(model, series[:, None], regimes)[0])
+    return math.fsum(terms)
+
+
+def split_loglik(
+    model: Model, z: ArrayLike, lengths: ArrayLike | None = None, *, block: int = 2
+) -> float:
+    """Compute the split log-likelihood, which treats consecutive blocks as independent.
+
+    The first block of each sequence starts from `model.initial`, and the others from
+    `model.stationary`. A last, shorter block is scored too. The cost is O(n K**block).
+
+    Parameters
+    ----------
+    model : Model
+        K regimes, with any number of Normal and AR(1) sources.
+    z : array_like of shape (n,)
+        The series. NaN is an unobserved sample, and takes its place in a block.
+    lengths : array_like of int, optional
+        Lengths of the independent sequences that make up `z`.
+    block : int, default 2
+        Samples per block.
+
+    Returns
+    -------
+    float
+        The sum of the blocks' log densities.
+    """
+    if block < 1:
+        raise ValueError(f"block must be at least 1, got {block}")
+    parts = sequences(z, lengths)
+    block = min(block, max(map(len, parts)))
+    # Unobserved samples at its end leave a short block's density unchanged.
+    padded = [np.append(part, np.full(-len(part) % block, np.nan)) for part in parts]
+    blocks = np.concatenate(padded).reshape(-1, block)
+    is_first = np.concatenate([np.arange(len(part) // block) == 0 for part in padded])
+    start = np.where(is_first, log(model.initial)[:, None], log(model.stationary)[:, None])
+
+    total = 0.0
+    while len(blocks):
+        # Blocks with the same gaps have the same lags along a path, so they go together.
+        alike = (np.isnan(blocks) == np.isnan(blocks[0])).all(axis=1)
+        columns, first = blocks[alike].T.copy(), start[:, alike]
+        density = np.full(alike.sum(), -np.inf)
+        for path in itertools.product(range(len(start)), repeat=block):
+            joint = first[path[0]] + _given_first_regime(model, columns, np.array(path))
+            density = np.logaddexp(density, joint)
+        total += density.sum()
+        blocks, start = blocks[~alike], start[:, ~alike]
+    return float(total)
+
+
+def _given_first_regime(model: Model, z: Floats, path: Integers) -> Floats:
+    """Return log p(path, column | path[0]) for the columns of z (n, B), which share their gaps."""
+    total = np.full(z.shape[1], log(model.transition)[path[:-1], path[1:]].sum())
+    shown = np.where(np.isnan(z[:, 0]), -1, np.asarray(model.shows)[path])
+    for index, source in enumerate(model.sources):
+        times = np.flatnonzero(shown == index)
+        lags = times - np.append(-np.inf, times[:-1])
+        decay, variance = law_after(source, lags[:, None])
+        centred = z[times] - source.mean
+        # The first row wraps around to the last, but its decay is 0.
+        previous = centred[np.arange(len(times)) - 1]
+        residual = centred - decay * previous
+        total -= 0.5 * (np.log(2 * np.pi * variance) + residual**2 / variance).sum(axis=0)
+    return total
+
+
+def coefficient(source: Any) -> float:
+    """Return a source's lag-one coefficient, which is 0 for a Normal."""
+    (coef,) = getattr(source, "coef", [0.0])
+    return float(coef)
+
+
+def law_after(source: Any, lag: Floats) -> tuple[Floats, Floats]:
+    """Return a^lag and the variance of a source `lag` steps after it was last seen."""
+    a = coefficient(source)
+    # 1 - a^(2 lag) would lose digits for |a| near 1.
+    rate = 2 * math.log(abs(a)) if a else -math.inf
+    return a**lag, source.variance * (np.expm1(rate * lag) / np.expm1(rate))
+
+
+def log(probability: ArrayLike) -> Floats:
+    """Return the logarithm, with -inf and no warning at 0."""
+    with np.errstate(divide="ignore"):
+        return np.log(np.asarray(probability, dtype=np.float64))
+
+
+def sequences(z: ArrayLike, lengths: ArrayLike | None) -> list[Floats]:
+    """Cut a series into its independent sequences."""
+    series = np.asarray(z, dtype=np.float64)
+    if series.ndim != 1 or series.size == 0:
+        raise ValueError(f"z must be one-dimensional and not empty, got shape {series.shape}")
+    if lengths is None:
+        return [series]
+    sizes = np.asarray(lengths)
+    if sizes.sum() != series.size or sizes.min() < 1:
+        raise ValueError(f"lengths must be positive and sum to {series.size}, the length of z")
+    return np.split(series, np.cumsum(sizes)[:-1])
