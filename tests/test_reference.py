@@ -1,0 +1,125 @@
+"""The oracle itself: enumeration against dense Gaussians, and the recursions against it."""
+
+import numpy as np
+import pytest
+from helpers import (
+    EXACT_MODELS,
+    LAYOUTS,
+    MODELS,
+    OTHER_MODELS,
+    ar,
+    chain,
+    rng_for,
+    short_answers,
+    short_series,
+    simulate,
+)
+from numpy.testing import assert_allclose
+from scipy.special import expit, logsumexp
+from scipy.stats import multivariate_normal, norm
+
+import h4m_fast as h4m
+from h4m_fast import reference
+
+
+def dense_logprob(model, z, path):
+    """Given its path, a series is one Gaussian vector."""
+    times = np.flatnonzero(~np.isnan(z))
+    shown = np.asarray(model.shows)[path[times]]
+    mean, covariance = np.zeros(len(times)), np.zeros((len(times), len(times)))
+    for index, source in enumerate(model.sources):
+        own = shown == index
+        correlation = getattr(source, "coef", [0.0])[0] ** abs(times[:, None] - times)
+        covariance += np.outer(own, own) * source.stationary_variance * correlation
+        mean[own] = source.mean
+    prior = model.initial[path[0]] * np.prod(model.transition[path[:-1], path[1:]])
+    return np.log(prior) + multivariate_normal.logpdf(z[times], mean, covariance)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_path_logprob_is_a_gaussian_density(name):
+    model = MODELS[name]
+    z, path = simulate(model, 30, rng_for(name))
+    z[[0, 7, 8, 9, 20, 29]] = np.nan
+    expected = dense_logprob(model, z, path)
+    assert_allclose(reference.path_logprob(model, z, path), expected, rtol=0, atol=1e-10)
+
+
+def test_path_logprob_of_a_forbidden_path_is_minus_infinity():
+    model = MODELS["left to right"]
+    assert reference.path_logprob(model, [0.0, 1.0, 0.0], [0, 1, 0]) == -np.inf
+    assert reference.path_logprob(model, [0.0, 1.0], [1, 1]) == -np.inf
+
+
+def test_enumeration_lists_each_path_once():
+    paths, logprob = reference.enumerate_paths(MODELS["three AR"], np.full(4, np.nan))
+    assert paths.shape == np.unique(paths, axis=0).shape == (81, 4)
+    assert_allclose(np.exp(logprob).sum(), 1.0, rtol=1e-14)
+
+
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", EXACT_MODELS)
+def test_recursions_match_enumeration(name, layout):
+    model, z, lengths = short_series(name, layout)
+    expected = short_answers(name, layout)
+    assert_allclose(reference.loglik(model, z, lengths), expected.loglik, rtol=1e-14, atol=1e-13)
+    assert_allclose(reference.filter(model, z, lengths), expected.filter, rtol=0, atol=1e-10)
+    assert_allclose(reference.smooth(model, z, lengths), expected.smooth, rtol=0, atol=1e-10)
+    found = reference.path_logprob(model, z, reference.decode(model, z, lengths), lengths)
+    assert_allclose(found, expected.best, rtol=1e-14, atol=1e-13)
+
+
+@pytest.mark.parametrize("block", [1, 2, 3, 4])
+@pytest.mark.parametrize("name", ["given initial", "left to right", "shared source", "three AR"])
+def test_split_loglik_adds_up_enumerated_blocks(name, block):
+    model, lengths = MODELS[name], [10, 1, 7]
+    later = h4m.Model(model.sources, model.transition, shows=model.shows)
+    z, _ = simulate(model, sum(lengths), rng_for(name))
+    z[[0, 4, 5, 10, 17]] = np.nan
+    expected = sum(
+        logsumexp(reference.enumerate_paths(later if at else model, part[at : at + block])[1])
+        for part in np.split(z, np.cumsum(lengths)[:-1])
+        for at in range(0, len(part), block)
+    )
+    assert_allclose(reference.split_loglik(model, z, lengths, block=block), expected, rtol=1e-13)
+
+
+def test_a_far_sample_does_not_round_away_the_past():
+    # The two regimes show one source, so the data say nothing about them.
+    model = h4m.Model([ar(0.999)], chain(0.2, 0.3), shows=[0, 0])
+    z = np.array([0.1, 1e6, 0.2, -1e6, -1e6, 0.0])
+    expected = np.tile([0.6, 0.4], (6, 1))
+    assert_allclose(reference.filter(model, z), expected, rtol=1e-13)
+    assert_allclose(reference.smooth(model, z), expected, rtol=1e-13)
+
+
+def test_a_far_sample_keeps_small_differences_between_paths():
+    # Only the wide source can show the last sample, and its short memory barely matters.
+    coef, far = 1e-6, 1e6
+    model = h4m.Model([h4m.Normal(0.0, 0.25), ar(coef)], chain(0.5))
+    log_odds = norm.logpdf(1.0) - norm.logpdf(1.0, scale=0.5)
+    log_odds += coef * far - (coef * far) ** 2 / 2  # log Q(1, far) / q(far), to 1e-12
+    actual = reference.smooth(model, [1.0, far])[0, 1]
+    assert_allclose(actual, expit(log_odds), rtol=1e-10)
+
+
+def test_coef_near_one_keeps_its_digits():
+    coef = 1 - 1e-9
+    model = h4m.Model([h4m.AR(coef, 0.0, 1.0)], [[1.0]])
+    gain = reference.loglik(model, [0.0, np.nan, 3.0]) - reference.loglik(model, [0.0])
+    assert_allclose(gain, norm.logpdf(3.0, scale=np.sqrt(1 + coef**2)), rtol=1e-13)
+
+
+@pytest.mark.parametrize("name", OTHER_MODELS)
+def test_recursion_refuses_models_that_it_does_not_cover(name):
+    with pytest.raises(ValueError, match="two sources"):
+        reference.loglik(MODELS[name], [0.0, 1.0])
+
+
+@pytest.mark.parametrize(
+    ("z", "lengths", "message"),
+    [([], None, "empty"), ([0.0, 1.0], [1], "sum to 2"), ([0.0, 1.0], [2, 0], "positive")],
+)
+def test_malformed_series_are_refused(z, lengths, message):
+    with pytest.raises(ValueError, match=message):
+        reference.loglik(MODELS["two AR"], z, lengths)
