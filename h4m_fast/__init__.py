@@ -1,0 +1,17 @@
+"""Find regimes in long signals with hidden Markov mixtures of Markov models."""
+
+from importlib import import_module
+from types import ModuleType
+
+from h4m_fast import errors
+from h4m_fast.model import Model
+from h4m_fast.sources import AR, Normal, Source
+
+__version__ = "0.1.0"
+__all__ = ["AR", "Model", "Normal", "Source", "errors", "reference"]
+
+
+def __getattr__(name: str) -> ModuleType:
+    if name == "reference":  # it imports SciPy, which is slow to load
+        return import_module("h4m_fast.reference")
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,79 @@
+"""A model as the engines see it, and the derivatives that they return."""
+
+import math
+from typing import NamedTuple
+
+import numpy as np
+
+from h4m_fast import chain
+from h4m_fast.checks import Bools, Floats, Ints
+from h4m_fast.sources import LOG_SQRT_2PI, Source, first_coef
+
+
+class Spec(NamedTuple):
+    """The checked parts of a model."""
+
+    sources: tuple[Source, ...]
+    shows: Ints
+    transition: Floats
+    initial: Floats  # the very object `stationary`, unless the user gave one
+    stationary: Floats
+
+    @property
+    def own_initial(self) -> bool:
+        """Whether the first regime has probabilities of its own."""
+        return self.initial is not self.stationary
+
+    @property
+    def n_columns(self) -> int:
+        """The number of columns that the sources describe."""
+        return self.sources[0].n_columns
+
+
+class Score(NamedTuple):
+    """A log-likelihood and its derivatives."""
+
+    loglik: float
+    transition: Floats  # (K, K), in the log of each probability: the expected counts
+    initial: Floats  # (K,), likewise
+    stationary: Floats  # (K,), likewise, where stationary shares were used besides `initial`
+    # (sources, 3): in the mean (in stationary widths), the log of that width, and coef
+    sources: Floats
+
+
+class Moves:
+    """The chain's moves of several kinds: each a first step, then one more for each sample skipped.
+
+    `starts` holds, by kind, the probabilities that it starts from, where `opens` says that it does.
+    """
+
+    def __init__(self, transition: Floats, starts: Floats, opens: Bools, skipped: Ints) -> None:
+        self.transition, self.opens, self.skipped = transition, opens, skipped
+        self.first = np.where(opens[:, None, None], starts[:, None, :], transition)
+
+    def logs(self, hard: bool = False) -> Floats:
+        """Return their log-probabilities, (kinds, K, K); with `hard`, those of the best route."""
+        logs = chain.log_of(self.first)
+        if not self.skipped.any():
+            return logs
+        return chain.log_advance(logs, chain.log_of(self.transition), self.skipped, hard)
+
+    def counts(self, pairs: Floats) -> tuple[Floats, Floats]:
+        """Turn counts by kind into transition counts (K, K) and counts of starts (kinds, K)."""
+        first, later = chain.counts_inside_gaps(self.transition, self.first, self.skipped, pairs)
+        return later + first[~self.opens].sum(axis=0), first.sum(axis=1) * self.opens[:, None]
+
+
+def source_table(sources: tuple[Source, ...]) -> tuple[Floats, float]:
+    """Tabulate the mean, inverse width and peak density of sources of one column.
+
+    Densities are in units that keep them all below 1, whatever the data's own units. The second
+    result is what that takes from the log-density of each sample.
+    """
+    widths = [math.sqrt(source.stationary_variance) for source in sources]
+    unit = min(
+        width * math.sqrt(1 - first_coef(source) ** 2)
+        for source, width in zip(sources, widths, strict=True)
+    )
+    rows = [(s.mean, 1 / width, unit / width) for s, width in zip(sources, widths, strict=True)]
+    return np.array(rows), -math.log(unit) - LOG_SQRT_2PI

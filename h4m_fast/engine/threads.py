@@ -1,0 +1,29 @@
+"""Run independent jobs on threads."""
+
+import os
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+Job = TypeVar("Job")
+Result = TypeVar("Result")
+
+
+def thread_count() -> int:
+    """Return the cores that this process may use, or OMP_NUM_THREADS if that is fewer."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    asked = os.environ.get("OMP_NUM_THREADS", "").partition(",")[0].strip()
+    return min(cores, int(asked)) if asked.isdecimal() and int(asked) > 0 else cores
+
+
+def run_jobs(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
+    """Return each job's result, in order.
+
+    The pool lives for one call only, because a lasting one hangs in a child after `fork`.
+    """
+    threads = min(len(jobs), thread_count()) if len(jobs) > 1 else 1
+    if threads == 1:
+        return [work(job) for job in jobs]
+    from concurrent.futures import ThreadPoolExecutor
+
+    with ThreadPoolExecutor(threads) as pool:
+        return list(pool.map(work, jobs))

@@ -1,0 +1,169 @@
+"""Walk a recursion over a long series in stretches, with the answer of one serial pass.
+
+A filter forgets its start, so each stretch starts a margin early, and ends a margin late if it
+also runs backward. Neighbours must then agree at the seam between them. Where they do not, the
+margin grows, until at worst one stretch covers everything. A stretch whose scaled arithmetic
+cannot be trusted is redone by the careful kernel. The cuts depend on the data and the model alone,
+so the result does not depend on the number of threads.
+"""
+
+import math
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+import _h4m_kernels
+from h4m_fast.checks import Bools, Floats, Ints
+from h4m_fast.engine.threads import run_jobs
+
+# Columns, shared with lanes.pxi: of a table of stretches; of their totals; of a seam.
+BEGIN, LO, HI, END, MARGIN, CAREFUL = range(6)
+LOGLIK, TRUSTED, FIRST_SUM = range(3)
+LOG_PROBABILITY, LOG_DOUBT, POSTERIOR = range(3)
+
+MARGINS_PER_STRETCH = 16
+SHORTEST_STRETCH = 2048
+
+
+class Recursion(Protocol):
+    """What the walk needs of a recursion on one series."""
+
+    n: int
+    n_regimes: int
+    n_sums: int
+    accuracy: float  # of the log-likelihood, per sample
+    margin: int  # a first guess at how long it takes to forget
+    job_size: int  # the samples that make a few milliseconds of work
+    goes_back: bool
+    careful_only: bool
+
+    def run_fast(self, stretches: Ints, totals: Floats, seams: Floats) -> None:
+        """Fill `totals` and `seams` for several stretches."""
+
+    def run_careful(self, stretch: Ints, totals: Floats, seams: Floats) -> None:
+        """Fill `totals` and `seams` for one stretch."""
+
+
+class Stretches(NamedTuple):
+    """Consecutive stretches and their results; one that has not run is not TRUSTED."""
+
+    table: Ints
+    totals: Floats
+    seams: Floats  # (stretch, its start or its end, quantity, regime)
+
+
+def walk(recursion: Recursion) -> tuple[float, Floats]:
+    """Return the log-likelihood and the recursion's other sums over the whole series."""
+    stretches = _cut(recursion, 0, recursion.n, recursion.margin, recursion.careful_only)
+    while True:
+        _run_pending(recursion, stretches)
+        table, totals, seams = stretches
+        doubtful = totals[:, TRUSTED] == 0
+        if doubtful.any():
+            stretches = _recut(recursion, stretches, doubtful, table[:, MARGIN], doubtful)
+            continue
+        excess = _seam_excess(recursion, table, seams) if len(table) > 1 else np.zeros(0)
+        if not excess.any():
+            return math.fsum(totals[:, LOGLIK]), totals[:, FIRST_SUM:].sum(axis=0)
+        margins = _wider_margins(recursion, table, excess)
+        chosen = _within_reach(table, margins)
+        stretches = _recut(recursion, stretches, chosen, margins, table[:, CAREFUL] == 1)
+
+
+def _cut(recursion: Recursion, lo: int, hi: int, margin: int, careful: bool) -> Stretches:
+    count = math.ceil((hi - lo) / max(MARGINS_PER_STRETCH * margin, SHORTEST_STRETCH))
+    if not careful and hi - lo > 2 * margin:  # idle lanes cost as much as busy ones
+        count += -count % _h4m_kernels.active().n_lanes
+    cuts = lo + (hi - lo) * np.arange(count + 1) // count
+    table = np.empty((count, 6), np.int64)
+    table[:, LO], table[:, HI] = cuts[:-1], cuts[1:]
+    table[:, BEGIN] = np.maximum(cuts[:-1] - margin, 0)
+    table[:, END] = np.minimum(cuts[1:] + margin * recursion.goes_back, recursion.n)
+    table[:, MARGIN], table[:, CAREFUL] = margin, careful
+    totals = np.zeros((count, FIRST_SUM + recursion.n_sums))
+    return Stretches(table, totals, np.zeros((count, 2, 3, recursion.n_regimes)))
+
+
+def _recut(
+    recursion: Recursion, stretches: Stretches, chosen: Bools, margins: Ints, careful: Bools
+) -> Stretches:
+    """Cut each run of `chosen` stretches anew."""
+    table, parts, done = stretches.table, [], 0
+    for first, stop in np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2):
+        lo, hi, margin = table[first, LO], table[stop - 1, HI], margins[first:stop].max()
+        parts.append(Stretches(*(array[done:first] for array in stretches)))
+        parts.append(_cut(recursion, lo, hi, margin, bool(careful[first:stop].any())))
+        done = stop
+    parts.append(Stretches(*(array[done:] for array in stretches)))
+    return Stretches(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
+
+
+def _run_pending(recursion: Recursion, stretches: Stretches) -> None:
+    table, totals, seams = stretches
+    pending = np.flatnonzero(totals[:, TRUSTED] == 0)
+    careful = table[pending, CAREFUL] == 1
+    sizes = table[:, END] - table[:, BEGIN]
+
+    def run(rows: Ints) -> None:
+        if table[rows[0], CAREFUL]:
+            for row in rows:
+                recursion.run_careful(table[row], totals[row], seams[row])
+        else:
+            results = totals[rows], seams[rows]
+            recursion.run_fast(table[rows], *results)
+            totals[rows], seams[rows] = results
+
+    def jobs(rows: Ints, lanes: int) -> list[Ints]:
+        if not len(rows):
+            return []
+        size = lanes * max(1, recursion.job_size // (lanes * int(sizes[rows].max())))
+        return [rows[at : at + size] for at in range(0, len(rows), size)]
+
+    fast = pending[~careful]
+    fast = fast[np.argsort(table[fast, MARGIN], kind="stable")]  # lanes of a batch run alike
+    run_jobs(run, jobs(fast, _h4m_kernels.active().n_lanes) + jobs(pending[careful], 1))
+
+
+def _seam_excess(recursion: Recursion, table: Ints, seams: Floats) -> Floats:
+    """Return, for each seam, the disagreement there if it is too large, or else 0.
+
+    Filtered probabilities are compared relatively, because a tiny one can grow later. They may
+    differ by their doubts, if the later stretch has carried a doubt as large without harm.
+    """
+    left, right = seams[:-1, 1], seams[1:, 0]
+    tolerance = 100 * recursion.accuracy
+    with np.errstate(invalid="ignore"):
+        top = np.maximum(left[:, :2].max(axis=1), right[:, :2].max(axis=1))
+        top[top == -np.inf] = 0
+    before, doubt_before = np.exp(left[:, :2] - top[:, None]).transpose(1, 0, 2)
+    after, doubt_after = np.exp(right[:, :2] - top[:, None]).transpose(1, 0, 2)
+    errors = np.abs(before - after)
+    rounding = 1e-14 * np.abs(top)  # of a large logarithm
+    failed = (errors > (tolerance + rounding) * before + 4 * (doubt_before + doubt_after)) | (
+        doubt_before > 1e5 * tolerance * before + 4 * doubt_after
+    )
+    excess = np.where(failed, np.maximum(errors, tolerance), 0).max(axis=1)
+    excess[table[1:, BEGIN] == 0] = 0
+    if recursion.goes_back:
+        errors = np.abs(left[:, POSTERIOR] - right[:, POSTERIOR]).max(axis=1)
+        failed = (errors > 100 * tolerance) & (table[:-1, END] < recursion.n)
+        excess = np.maximum(excess, errors * failed)
+    return excess
+
+
+def _wider_margins(recursion: Recursion, table: Ints, excess: Floats) -> Ints:
+    """Return a new margin for the stretches beside a failed seam, and 0 for the others."""
+    typical = min(np.median(excess[excess > 0]), 0.5)
+    # Disagreement falls exponentially with the margin.
+    factor = min(max(math.ceil(1.3 * math.log(recursion.accuracy) / math.log(typical)), 3), 16)
+    wider = np.maximum(table[:-1, MARGIN], table[1:, MARGIN]) * factor * (excess > 0)
+    return np.minimum(np.maximum(np.append(wider, 0), np.append(0, wider)), recursion.n)
+
+
+def _within_reach(table: Ints, margins: Ints) -> Bools:
+    """Choose the widened stretches and all under their margins, so that no work is done often."""
+    widened = margins > 0
+    firsts = np.searchsorted(table[:, LO], (table[:, LO] - margins)[widened])
+    stops = np.searchsorted(table[:, HI], (table[:, HI] + margins)[widened], side="right")
+    size = len(table) + 1
+    return (np.bincount(firsts, minlength=size) - np.bincount(stops, minlength=size)).cumsum()[:-1] > 0

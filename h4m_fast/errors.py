@@ -1,0 +1,41 @@
+"""One exception or warning class for each kind of trouble."""
+
+
+class H4MError(ValueError):
+    """The base of every error that names a fault in the input."""
+
+
+class DataError(H4MError):
+    """The series, or its `lengths`, cannot be used."""
+
+
+class ImpossibleDataError(DataError):
+    """The model gives the series a density of zero, so there are no regimes to infer."""
+
+
+class ModelError(H4MError):
+    """A parameter or an option is not valid."""
+
+
+class LimitError(H4MError):
+    """The request is valid, but past a stated limit."""
+
+
+class FitError(H4MError):
+    """No start led to a valid model."""
+
+
+class NotFittedError(H4MError, AttributeError):
+    """An estimator was used before `fit`."""
+
+
+class H4MWarning(UserWarning):
+    """The base of every warning."""
+
+
+class ConvergenceWarning(H4MWarning):
+    """The fit stopped before it reached an optimum."""
+
+
+class DegenerateRegimeWarning(H4MWarning):
+    """A fitted regime rests on one repeated value, or on too few samples to estimate it."""

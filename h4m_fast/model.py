@@ -1,0 +1,324 @@
+"""`Model`: sources, and the hidden chain that picks the one shown."""
+
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import _h4m_kernels
+from h4m_fast import chain
+from h4m_fast.checks import Floats, Ints, Seed, frozen, generator, whole_number
+from h4m_fast.engine import exact, split
+from h4m_fast.engine.spec import Spec
+from h4m_fast.errors import DataError, ModelError
+from h4m_fast.series import Series, as_series
+from h4m_fast.sources import Source, Value, first_coef
+
+
+class Model(Value):
+    """A hidden Markov mixture of Markov models.
+
+    Independent sources all run all the time, and a hidden Markov chain of K regimes picks the one
+    shown. With i.i.d. sources this is a hidden Markov model.
+
+    Every method that takes a series ``z`` takes a list, an array of shape (n,) or (n, columns),
+    or a pandas object, whose index the result keeps. NaN is an unobserved sample. ``lengths``
+    cuts the series into independent sequences, as a (sweep, time) MultiIndex does.
+
+    Parameters
+    ----------
+    sources : sequence of Source
+    transition : array of shape (K, K)
+        ``transition[i, j]`` is the probability of going from regime i to regime j.
+    initial : array of shape (K,), optional
+        The probabilities of the first regime. The default is the stationary distribution.
+    shows : sequence of K ints, optional
+        The source that each regime shows. The default is one regime for each source.
+
+    Attributes
+    ----------
+    sources : tuple of Source
+    transition : ndarray of shape (K, K)
+    initial, stationary : ndarray of shape (K,)
+    shows : ndarray of shape (K,)
+    """
+
+    sources: tuple[Source, ...]
+    transition: Floats
+    initial: Floats
+    stationary: Floats
+    shows: Ints
+    _spec: Spec
+
+    def __init__(
+        self,
+        sources: Sequence[Source],
+        transition: ArrayLike,
+        *,
+        initial: ArrayLike | None = None,
+        shows: ArrayLike | None = None,
+    ) -> None:
+        sources = _as_sources(sources)
+        shown = as_shows(shows, len(sources))
+        moves = chain.as_probabilities("transition", transition, (len(shown), len(shown)))
+        first = None if initial is None else chain.as_probabilities("initial", initial, shown.shape)
+        stationary = frozen(chain.stationary(moves, first))
+        spec = Spec(sources, shown, moves, stationary if first is None else first, stationary)
+        vars(self).update(spec._asdict(), _spec=spec)
+
+    def _arguments(self) -> dict[str, Any]:
+        plain = np.array_equal(self.shows, np.arange(len(self.sources)))
+        return {
+            "sources": list(self.sources),
+            "transition": self.transition.tolist(),
+            "initial": self.initial.tolist() if self._spec.own_initial else None,
+            "shows": None if plain else self.shows.tolist(),
+        }
+
+    @property
+    def exact(self) -> bool:
+        """Whether the exact recursion covers it: two sources, or at most one with memory."""
+        return exact.covers(self.sources)
+
+    @property
+    def params(self) -> dict[str, float]:
+        """Each parameter's name and value, such as ``transition[0,1]`` or ``coef[0,1]``.
+
+        A source's parameters have its number as their first index. ``initial[k]`` is among them
+        where `initial` was given.
+        """
+        params = {f"transition[{i},{j}]": float(p) for (i, j), p in np.ndenumerate(self.transition)}
+        if self._spec.own_initial:
+            params |= {f"initial[{k}]": p for k, p in enumerate(self.initial.tolist())}
+        for index, source in enumerate(self.sources):
+            params |= {full_name(name, index): value for name, value in source.params.items()}
+        return params
+
+    def replace(self, changes: Mapping[str, float]) -> "Model":
+        """Return a copy with some parameters changed.
+
+        Where only part of a transition row is named, the probability of staying makes up the
+        difference. If that is named too, or is zero, the rest of the row is rescaled.
+
+        Parameters
+        ----------
+        changes : mapping of str to float
+            New values, under the names in `params`.
+
+        Returns
+        -------
+        Model
+        """
+        params, regimes = self._merged(changes), range(len(self.shows))
+
+        def row(names: list[str], stay: int | None) -> Floats:
+            values = np.array([params[name] for name in names])
+            return _rebalance(values, np.array([name not in changes for name in names]), stay)
+
+        sources = [
+            source.replace({name: params[full_name(name, index)] for name in source.params})
+            for index, source in enumerate(self.sources)
+        ]
+        transition = [row([f"transition[{i},{j}]" for j in regimes], i) for i in regimes]
+        initial = row([f"initial[{k}]" for k in regimes], None) if self._spec.own_initial else None
+        return Model(sources, transition, initial=initial, shows=self.shows)
+
+    def align(self, other: "Model") -> "Model":
+        """Return this model with its regimes relabelled to match those of `other`.
+
+        Parameters
+        ----------
+        other : Model
+            With as many regimes and columns.
+
+        Returns
+        -------
+        Model
+        """
+        from scipy.optimize import linear_sum_assignment
+
+        if (len(other.shows), other._spec.n_columns) != (len(self.shows), self._spec.n_columns):
+            raise ModelError("only models with as many regimes and columns can be aligned")
+        (means, widths, rest), (our_means, our_widths, our_rest) = other._traits(), self._traits()
+        costs = (
+            ((means[:, None] - our_means) ** 2 / (widths[:, None] ** 2 + our_widths**2)).sum(axis=2)
+            + (np.log(widths[:, None] / our_widths) ** 2).sum(axis=2)
+            + ((rest[:, None] - our_rest) ** 2).sum(axis=2)
+        )
+        return self._relabelled(linear_sum_assignment(costs)[1])
+
+    def _traits(self) -> tuple[Floats, Floats, Floats]:
+        """By regime: its means, its widths, and traits that have no units."""
+        shown = [self.sources[index] for index in self.shows]
+        means = np.array([np.atleast_1d(source.mean) for source in shown])
+        widths = np.sqrt([np.atleast_2d(s.stationary_variance).diagonal() for s in shown])
+        memory = np.arctanh([first_coef(source) for source in shown])
+        # Dwell times only break ties, as between regimes that show one source.
+        dwell = 0.01 * np.log(1 - self.transition.diagonal() + 1e-12)
+        return means, widths, np.column_stack([memory, dwell])
+
+    def _relabelled(self, order: Ints) -> "Model":
+        """Regime k of the result is regime ``order[k]``; sources go by their first regime."""
+        sources = list(dict.fromkeys(self.shows[order].tolist()))
+        return Model(
+            [self.sources[index] for index in sources],
+            self.transition[order][:, order],
+            initial=self.initial[order] if self._spec.own_initial else None,
+            shows=[sources.index(index) for index in self.shows[order]],
+        )
+
+    def sample(self, n: int, random_state: Seed = None) -> tuple[Floats, Ints]:
+        """Simulate the model.
+
+        Parameters
+        ----------
+        n : int
+        random_state : int or numpy.random.Generator, optional
+
+        Returns
+        -------
+        z : ndarray of shape (n,), or (n, columns) for vector sources
+        regimes : ndarray of shape (n,)
+        """
+        n, rng = whole_number("n", n, 0), generator(random_state)
+        cumulative = np.vstack([self.transition, self.initial]).cumsum(axis=1)
+        regimes = np.empty(n, np.int64)
+        _h4m_kernels.active().draw_path(cumulative / cumulative[:, -1:], rng.random(n), regimes)
+        shown = regimes if self._arguments()["shows"] is None else self.shows[regimes]
+        z = np.empty((n, *np.shape(self.sources[0].mean)))
+        for index, source in enumerate(self.sources):
+            times = np.flatnonzero(shown == index)
+            z[times] = source._sample_at(times, rng)
+        return z, regimes
+
+    def loglik(self, z: ArrayLike, lengths: ArrayLike | None = None) -> float:
+        """Return the log-density of the whole series.
+
+        Parameters
+        ----------
+        z : array of shape (n,) or (n, columns)
+        lengths : sequence of int, optional
+
+        Returns
+        -------
+        float
+        """
+        return exact.loglik(self._spec, self._series(z, lengths))
+
+    def split_loglik(
+        self, z: ArrayLike, lengths: ArrayLike | None = None, *, block: int = 2
+    ) -> float:
+        """Return the split log-likelihood: the sum of the log-densities of consecutive blocks.
+
+        A sequence's first block starts from `initial`, and the others from `stationary`. A last,
+        shorter block is scored too.
+
+        Parameters
+        ----------
+        z : array of shape (n,)
+        lengths : sequence of int, optional
+        block : int
+            The number of samples in a block.
+
+        Returns
+        -------
+        float
+        """
+        return split.loglik(self._spec, self._series(z, lengths), whole_number("block", block, 1))
+
+    def filter(self, z: ArrayLike, lengths: ArrayLike | None = None) -> Any:
+        """Return the probability of each regime, given the samples up to and including each one.
+
+        Parameters
+        ----------
+        z : array of shape (n,) or (n, columns)
+        lengths : sequence of int, optional
+
+        Returns
+        -------
+        ndarray or DataFrame of shape (n, K)
+        """
+        series = self._series(z, lengths)
+        return series.label(exact.filter(self._spec, series), "regime")
+
+    def smooth(self, z: ArrayLike, lengths: ArrayLike | None = None) -> Any:
+        """Return the probability of each regime at each sample, given the whole series.
+
+        Parameters
+        ----------
+        z : array of shape (n,) or (n, columns)
+        lengths : sequence of int, optional
+
+        Returns
+        -------
+        ndarray or DataFrame of shape (n, K)
+        """
+        series = self._series(z, lengths)
+        return series.label(exact.smooth(self._spec, series), "regime")
+
+    def decode(self, z: ArrayLike, lengths: ArrayLike | None = None) -> Any:
+        """Return the most likely path of regimes, unobserved samples included.
+
+        Parameters
+        ----------
+        z : array of shape (n,) or (n, columns)
+        lengths : sequence of int, optional
+
+        Returns
+        -------
+        ndarray or Series of shape (n,)
+        """
+        series = self._series(z, lengths)
+        return series.label(exact.decode(self._spec, series), "regime")
+
+    def _series(self, z: Any, lengths: Any) -> Series:
+        series = as_series(z, lengths)
+        if series.n_columns != self._spec.n_columns:
+            raise DataError(
+                f"the model describes {self._spec.n_columns} column(s), but the series has shape "
+                f"{series.raw.shape}"
+            )
+        return series
+
+
+def full_name(name: str, source: int) -> str:
+    """Put a source's number into one of its parameter names: ``coef[1]`` to ``coef[0,1]``."""
+    return name.replace("[", f"[{source},") if "[" in name else f"{name}[{source}]"
+
+
+def as_shows(shows: Any, n_sources: int) -> Ints:
+    """Check which source each regime shows."""
+    if shows is None:
+        return frozen(np.arange(n_sources))
+    shown = np.array(shows)
+    if shown.ndim != 1 or shown.dtype.kind not in "iu" or set(shown) != set(range(n_sources)):
+        raise ModelError(
+            f"shows must give each regime a source from 0 to {n_sources - 1}, and use every "
+            f"source; got {shows!r}"
+        )
+    return frozen(shown.astype(np.int64))
+
+
+def _as_sources(sources: Any) -> tuple[Source, ...]:
+    given = tuple(sources) if np.iterable(sources) else ()
+    if not given or not all(isinstance(source, Source) for source in given):
+        raise ModelError(f"sources must be a list such as [AR(0.9), Normal()], got {sources!r}")
+    if len({source.n_columns for source in given}) > 1:
+        raise ModelError("every source must have the same number of columns")
+    return given
+
+
+def _rebalance(row: Floats, free: np.ndarray, stay: int | None) -> Floats:
+    """Make a changed row sum to 1 again, through its `free` entries."""
+    shortfall = 1 - row.sum()
+    if abs(shortfall) < 1e-15:
+        return row
+    if stay is not None and free[stay] and row[stay] > 0:
+        row[stay] += shortfall
+    elif row[free].any():
+        row[free] *= 1 + shortfall / row[free].sum()
+    elif free.any():
+        row[free] = shortfall / free.sum()
+    return np.where(free & (np.abs(row) < 1e-15), 0.0, row)

@@ -1,0 +1,174 @@
+"""Check a user's series once, and describe its sequences and gaps for the kernels."""
+
+import sys
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from h4m_fast.checks import Bools, Floats, Ints
+from h4m_fast.errors import DataError
+
+
+class Steps(NamedTuple):
+    """The observed samples, and the steps between them that are not one plain step.
+
+    Such a break either crosses a run of NaN or opens a sequence. Breaks that are alike share a
+    kind. Kind 0 is the plain step, and kind 1 opens a window whose past is unknown.
+    """
+
+    values: Floats  # (observed, columns)
+    breaks: Ints  # the positions in `values` that a break leads to
+    kinds: Ints  # of each break
+    skipped: Ints  # by kind: the unobserved samples that it crosses
+    opens: Bools  # by kind: whether it opens a sequence
+
+    @property
+    def gaps(self) -> Ints:
+        """By kind: the time since the last observed sample, or 0 if there is none."""
+        return np.where(self.opens, 0, self.skipped + 1)
+
+
+class Series:
+    """A checked series: float64 rows, the bounds of its sequences, and its pandas index.
+
+    The user's array is never written to, and is copied only to convert it.
+    """
+
+    def __init__(self, data: Any, lengths: Any = None) -> None:
+        self.index = data.index if _is_pandas(data) else None
+        self.raw = _as_rows(data)
+        self.n, self.n_columns = self.raw.shape
+        if lengths is None and self.index is not None and self.index.nlevels > 1:
+            lengths = _lengths_of_sweeps(self.index)
+        self.bounds = _as_bounds(lengths, self.n)
+        self.missing = _find_missing(self.raw)
+
+    @cached_property
+    def longest(self) -> int:
+        """The length of the longest sequence."""
+        return int(np.diff(self.bounds).max())
+
+    @cached_property
+    def times(self) -> Ints:
+        """The position of each observed sample."""
+        return np.arange(self.n) if self.missing is None else np.flatnonzero(~self.missing)
+
+    @cached_property
+    def steps(self) -> Steps:
+        """The series as the recursions see it."""
+        if self.missing is None:
+            starts = self.bounds[:-1]
+            opens = np.array([False, True, True])
+            return Steps(self.raw, starts, np.full(len(starts), 2), np.zeros(3, np.int64), opens)
+        times = self.times
+        opens = np.zeros(len(times) + 1, bool)
+        opens[np.searchsorted(times, self.bounds)] = True
+        skipped = np.diff(times, prepend=-1) - 1
+        breaks = np.flatnonzero(opens[:-1] | (skipped > 0))
+        skipped = np.minimum(skipped[breaks], times[breaks] - self.sequence_start(times[breaks]))
+        codes, kinds = np.unique(2 * skipped + opens[breaks], return_inverse=True)
+        codes = np.concatenate([[0, 1], codes])
+        return Steps(self.raw.take(times, axis=0), breaks, kinds + 2, codes // 2, codes % 2 == 1)
+
+    def sequence_start(self, positions: Ints) -> Ints:
+        """Return the start of the sequence that holds each position."""
+        return self.bounds[np.searchsorted(self.bounds, positions, side="right") - 1]
+
+    def label(self, values: np.ndarray, name: str) -> Any:
+        """Give per-sample results the user's index, if the series came from pandas."""
+        if self.index is None:
+            return values
+        pandas = sys.modules["pandas"]
+        if values.ndim == 1:
+            return pandas.Series(values, index=self.index, name=name, copy=False)
+        return pandas.DataFrame(values, index=self.index, copy=False).rename_axis(columns=name)
+
+
+def as_series(data: Any, lengths: Any = None) -> Series:
+    """Return `data` as a checked series, which it may be already."""
+    return data if isinstance(data, Series) else Series(data, lengths)
+
+
+def _is_pandas(data: Any) -> bool:
+    pandas = sys.modules.get("pandas")
+    return pandas is not None and isinstance(data, pandas.Series | pandas.DataFrame)
+
+
+def _as_rows(data: Any) -> Floats:
+    try:
+        array = np.asarray(data)
+    except ValueError:
+        raise DataError(
+            "the series has rows of unequal length; join several sequences and pass `lengths`"
+        ) from None
+    if array.dtype.kind in "OUST":
+        array = _from_objects(np.asarray(data, dtype=object))
+    if array.dtype.kind not in "fiub":
+        raise DataError(f"the series must hold real numbers, not {array.dtype}")
+    if array.ndim not in (1, 2):
+        raise DataError(f"the series must have shape (n,) or (n, columns), got {array.shape}")
+    if array.size == 0:
+        raise DataError("the series is empty")
+    rows = np.ascontiguousarray(array, dtype=np.float64)
+    if hasattr(data, "_mask") and isinstance(data, np.ma.MaskedArray):
+        rows = np.where(np.ma.getmaskarray(data), np.nan, rows)
+    return np.require(rows.reshape(len(rows), -1), requirements="A")
+
+
+def _from_objects(array: np.ndarray) -> Floats:
+    """Convert mixed Python objects; None and pandas' NA are unobserved samples."""
+    not_available = getattr(sys.modules.get("pandas"), "NA", None)
+    numbers = np.empty(array.size)
+    for at, item in enumerate(array.flat):
+        if item is None or item is not_available:
+            numbers[at] = np.nan
+        elif isinstance(item, str | bytes) or not hasattr(item, "__float__"):
+            what = "text" if isinstance(item, str | bytes) else f"a {type(item).__name__}"
+            row = at * len(array) // array.size if array.ndim else 0
+            raise DataError(f"the series must hold numbers, but sample {row} is {what}: {item!r}")
+        else:
+            numbers[at] = item
+    return numbers.reshape(array.shape)
+
+
+def _lengths_of_sweeps(index: Any) -> Ints:
+    """Every level of a MultiIndex but the last names the sequence."""
+    changes = np.flatnonzero(np.diff(index.codes[:-1], axis=1).any(axis=0)) + 1
+    starts = np.concatenate([[0], changes])
+    if not index[starts].droplevel(-1).is_unique:
+        raise DataError("the rows of one sweep are not adjacent; call `sort_index()` first")
+    return np.diff(starts, append=len(index))
+
+
+def _as_bounds(lengths: Any, n: int) -> Ints:
+    if lengths is None:
+        return np.array([0, n])
+    counts = np.asarray(lengths)
+    if counts.ndim != 1 or counts.dtype.kind not in "iuf" or (counts % 1 != 0).any():
+        raise DataError("lengths must be a list of whole numbers, one for each sequence")
+    if (counts < 1).any():
+        raise DataError(f"every sequence needs a sample, but lengths holds {counts.min():g}")
+    bounds = np.concatenate([[0], np.cumsum(counts, dtype=np.int64)])
+    if bounds[-1] != n:
+        raise DataError(f"lengths add up to {bounds[-1]}, but the series has {n} samples")
+    return bounds
+
+
+def _find_missing(rows: Floats) -> Bools | None:
+    with np.errstate(all="ignore"):
+        if np.isfinite(rows.sum()):  # one pass, and no mask, for a clean series
+            return None
+    infinite = np.isinf(rows)
+    if infinite.any():
+        raise DataError(
+            f"sample {infinite.any(axis=1).argmax()} is infinite; use NaN for an unobserved sample"
+        )
+    blank = np.isnan(rows)
+    missing = blank[:, 0]
+    if (blank != missing[:, None]).any():
+        row = (blank != missing[:, None]).any(axis=1).argmax()
+        raise DataError(
+            f"sample {row} is NaN in only some of its columns; fill it in, or set the row to NaN"
+        )
+    return missing if missing.any() else None

@@ -1,0 +1,261 @@
+"""The stationary Markov processes that a model's regimes show."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, NoReturn, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+import _h4m_kernels
+from h4m_fast.checks import (
+    Floats,
+    Ints,
+    Seed,
+    finite_array,
+    finite_number,
+    frozen,
+    generator,
+    positive_number,
+    whole_number,
+)
+from h4m_fast.errors import LimitError, ModelError
+
+LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+
+
+class Value(ABC):
+    """An immutable value, which is copied, compared and printed by its arguments."""
+
+    @abstractmethod
+    def _arguments(self) -> dict[str, Any]:
+        """Return the arguments that construct it, as plain Python values."""
+
+    def __setattr__(self, name: str, value: object) -> NoReturn:
+        raise AttributeError(f"{type(self).__name__} is immutable; `replace` makes a changed copy")
+
+    def __eq__(self, other: object) -> bool:
+        return type(other) is type(self) and self._arguments() == other._arguments()
+
+    def __hash__(self) -> int:
+        return hash((type(self), *self.params.values()))
+
+    def __repr__(self) -> str:
+        given = (f"{name}={value!r}" for name, value in self._arguments().items() if value is not None)
+        return f"{type(self).__name__}({', '.join(given)})"
+
+    def __getstate__(self) -> dict[str, Any]:
+        return self._arguments()
+
+    def __setstate__(self, arguments: dict[str, Any]) -> None:
+        type(self).__init__(self, **arguments)
+
+    @property
+    @abstractmethod
+    def params(self) -> dict[str, float]:
+        """Each parameter's name and value."""
+
+    def _merged(self, changes: Mapping[str, float]) -> dict[str, float]:
+        params = self.params
+        for name in changes:
+            if name not in params:
+                raise ModelError(f"there is no parameter {name!r}; there are {', '.join(params)}")
+        return params | {name: finite_number(name, value) for name, value in changes.items()}
+
+
+class Source(Value):
+    """A stationary Markov process.
+
+    Attributes
+    ----------
+    mean : float, or ndarray of shape (columns,)
+        The stationary mean.
+    stationary_variance : float, or ndarray of shape (columns, columns)
+    order : int
+        How many of its own past values it depends on; 0 if it is i.i.d.
+    n_columns : int
+    """
+
+    mean: Any
+    stationary_variance: Any
+    order: int = 0
+    n_columns: int = 1
+
+    @abstractmethod
+    def replace(self, changes: Mapping[str, float]) -> Self:
+        """Return a copy with the parameters named in `changes` set to new values."""
+
+    @abstractmethod
+    def _sample_at(self, times: Ints, rng: "np.random.Generator") -> Floats:
+        """Draw the process at increasing `times` only."""
+
+    def sample(self, n: int, random_state: Seed = None) -> Floats:
+        """Simulate the stationary process.
+
+        Parameters
+        ----------
+        n : int
+        random_state : int or numpy.random.Generator, optional
+
+        Returns
+        -------
+        ndarray of shape (n,), or (n, columns) for a vector source
+        """
+        return self._sample_at(np.arange(whole_number("n", n, 0)), generator(random_state))
+
+
+class Normal(Source):
+    """Independent Gaussian samples.
+
+    Parameters
+    ----------
+    mean : float, or array of shape (columns,)
+    variance : float, or array of shape (columns,) or (columns, columns)
+        With a vector mean, a number or a vector stands for a diagonal covariance matrix.
+    """
+
+    variance: Any
+    _cholesky: Floats
+
+    def __init__(self, mean: ArrayLike = 0.0, variance: ArrayLike = 1.0) -> None:
+        centre: Any = finite_array("mean", mean)
+        spread: Any
+        if centre.ndim > 1 or centre.size == 0:
+            raise ModelError(f"mean must be a number or a vector, got shape {centre.shape}")
+        if centre.size == 1:
+            centre, spread = centre.item(), positive_number("variance", variance)
+            cholesky = np.array([[math.sqrt(spread)]])
+        else:
+            spread, cholesky = _as_covariance(variance, len(centre))
+        vars(self).update(
+            mean=centre,
+            variance=spread,
+            stationary_variance=spread,
+            n_columns=len(cholesky),
+            _cholesky=cholesky,
+        )
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"mean": np.asarray(self.mean).tolist(), "variance": np.asarray(self.variance).tolist()}
+
+    @property
+    def params(self) -> dict[str, float]:
+        """``mean`` and ``variance``; for a vector, ``mean[c]`` and ``variance[c,d]`` with c <= d."""
+        if self.n_columns == 1:
+            return {"mean": self.mean, "variance": self.variance}
+        upper = zip(*np.triu_indices(self.n_columns), strict=True)
+        return {f"mean[{c}]": value for c, value in enumerate(self.mean.tolist())} | {
+            f"variance[{c},{d}]": float(self.variance[c, d]) for c, d in upper
+        }
+
+    def replace(self, changes: Mapping[str, float]) -> Self:
+        """Return a copy with the parameters named in `changes` set to new values."""
+        values, size = list(self._merged(changes).values()), self.n_columns
+        variance, upper = np.empty((size, size)), np.triu_indices(size)
+        variance[upper] = variance.T[upper] = values[size:]
+        return type(self)(values[:size], variance)
+
+    def _sample_at(self, times: Ints, rng: "np.random.Generator") -> Floats:
+        if self.n_columns == 1:
+            return rng.normal(self.mean, self._cholesky.item(), len(times))
+        return self.mean + rng.standard_normal((len(times), self.n_columns)) @ self._cholesky.T
+
+
+def _as_covariance(variance: ArrayLike, size: int) -> tuple[Floats, Floats]:
+    matrix = finite_array("variance", variance)
+    if matrix.shape in ((), (size,)):
+        matrix = np.eye(size) * matrix
+    if matrix.shape != (size, size):
+        raise ModelError(f"variance must have shape {(size, size)}, got {matrix.shape}")
+    try:
+        cholesky = np.linalg.cholesky((matrix + matrix.T) / 2)
+    except np.linalg.LinAlgError:
+        raise ModelError("variance must be a positive definite matrix") from None
+    widths = np.sqrt(matrix.diagonal())
+    if (np.abs(matrix - matrix.T) > 1e-6 * np.outer(widths, widths)).any():
+        raise ModelError("variance must be a symmetric matrix")
+    return frozen((matrix + matrix.T) / 2), cholesky.astype(np.float64)
+
+
+class AR(Source):
+    """A Gaussian autoregression, ``x[t] = intercept + coef * x[t - 1] + N(0, variance)``.
+
+    Parameters
+    ----------
+    coef : float, or a sequence of one float
+        Strictly between -1 and 1. It is read back as an array of shape (1,).
+    intercept : float
+    variance : float
+        Of the innovations.
+    """
+
+    coef: Floats
+    intercept: float
+    variance: float
+    order = 1
+
+    def __init__(self, coef: ArrayLike, intercept: float = 0.0, variance: float = 1.0) -> None:
+        coefs = finite_array("coef", coef).reshape(-1)
+        if len(coefs) != 1:
+            raise LimitError(f"AR sources have order 1, but coef holds {len(coefs)} numbers")
+        a = coefs.item()
+        if abs(a) >= 1:
+            raise ModelError(f"the source is not stationary: coef is {a:g}, not between -1 and 1")
+        intercept = finite_number("intercept", intercept)
+        variance = positive_number("variance", variance)
+        vars(self).update(
+            coef=coefs,
+            intercept=intercept,
+            variance=variance,
+            mean=intercept / (1 - a),
+            stationary_variance=variance / ((1 - a) * (1 + a)),
+        )
+
+    def _arguments(self) -> dict[str, Any]:
+        return {"coef": self.coef.tolist(), "intercept": self.intercept, "variance": self.variance}
+
+    @property
+    def params(self) -> dict[str, float]:
+        """``coef[1]`` (for lag 1), ``intercept`` and ``variance``."""
+        return {"coef[1]": self.coef.item(), "intercept": self.intercept, "variance": self.variance}
+
+    def replace(self, changes: Mapping[str, float]) -> Self:
+        """Return a copy with the parameters named in `changes` set to new values."""
+        coef, intercept, variance = self._merged(changes).values()
+        return type(self)(coef, intercept, variance)
+
+    def _sample_at(self, times: Ints, rng: "np.random.Generator") -> Floats:
+        values = rng.standard_normal(len(times))
+        span = times[-1] - times[0] - len(times) + 2 if len(times) else 0
+        oldest = min(span, memory_of(self.coef.item(), 1e-17))
+        _h4m_kernels.active().colour_noise(
+            link_table(self.coef.item(), np.arange(oldest + 1)), times, values
+        )
+        values *= math.sqrt(self.stationary_variance)
+        values += self.mean
+        return values
+
+
+def first_coef(source: Source) -> float:
+    """Return a source's correlation with its last value."""
+    return source.coef.item() if isinstance(source, AR) else 0.0
+
+
+def memory_of(coef: float, tolerance: float) -> int:
+    """Return the age at which an AR(1) source's correlation has fallen to `tolerance`."""
+    return math.ceil(math.log(tolerance) / math.log(abs(coef))) if coef else 1
+
+
+def link_table(coef: float, ages: Ints) -> Floats:
+    """Tabulate rho = coef^age, 1 - rho^2, d rho / d coef and the age, with shape (ages, 4).
+
+    An age of 0 stands for a source that has not been seen, so its rho is 0.
+    """
+    table = np.empty((len(ages), 4))
+    lower = np.where(ages > 0, coef ** np.maximum(ages - 1, 0), 0.0)
+    table[:, 0] = lower * coef
+    table[:, 1] = np.where(ages > 0, -np.expm1(2 * math.log(abs(coef) or 1e-300) * ages), 1.0)
+    table[:, 2] = lower * ages
+    table[:, 3] = ages
+    return table

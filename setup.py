@@ -1,0 +1,55 @@
+"""Build the same Cython kernels once for each instruction set."""
+
+import os
+import platform
+import sysconfig
+from glob import glob
+
+from Cython.Build import cythonize
+from setuptools import Extension, find_packages, setup
+
+KERNELS = "src/_h4m_kernels"
+DIRECTIVES = {
+    "language_level": 3,
+    "boundscheck": False,
+    "wraparound": False,
+    "initializedcheck": False,
+    "cdivision": True,
+    "auto_pickle": False,
+}
+
+
+def variants() -> dict[str, list[str]]:
+    """Return the compiler flags of each build that this platform can make."""
+    target = sysconfig.get_platform()
+    if target.startswith("win"):
+        return {"baseline": []}
+    common = ["-O3", "-g0", "-fno-math-errno", "-ffp-contract=fast"]
+    # The kernels rely on `inline` to specialise their loops for a constant count.
+    common.append("-DCYTHON_INLINE=inline __attribute__((always_inline))")
+    builds = {"baseline": common}
+    if platform.machine() == "x86_64" and not target.endswith(("universal2", "arm64")):
+        builds["avx2"] = [*common, "-mavx2", "-mfma"]
+        builds["avx512"] = [*common, "-mavx512f", "-mavx512dq", "-mfma"]
+    return builds
+
+
+extensions = [
+    Extension(
+        f"_h4m_kernels.{name}",
+        [f"{KERNELS}/{name}.pyx"],
+        include_dirs=[KERNELS],
+        depends=glob(f"{KERNELS}/*.h"),
+        extra_compile_args=flags,
+    )
+    for name, flags in variants().items()
+]
+
+setup(
+    packages=[*find_packages(include=["h4m_fast*"]), "_h4m_kernels"],
+    package_dir={"_h4m_kernels": KERNELS},
+    package_data={"h4m_fast": ["py.typed"]},
+    include_package_data=False,
+    ext_modules=cythonize(extensions, build_dir="build", compiler_directives=DIRECTIVES),
+    options={"build_ext": {"parallel": os.cpu_count()}},
+)

@@ -1,0 +1,70 @@
+# The SIMD header, as Cython sees it. To Cython a `vec` is a double, so kernels read as scalar
+# code. Make one from a number with `splat`, and divide only a `vec` by a `vec`.
+
+cimport cython
+from libc.math cimport INFINITY, M_LN2, exp, fabs, isnan, log, sqrt
+from libc.stdint cimport int32_t, int64_t, uint8_t
+from libc.stdlib cimport free, malloc
+from libc.string cimport memcpy, memset
+
+cdef extern from "simd.h" nogil:
+    ctypedef double vec
+    enum:
+        LANES
+    vec splat(double)
+    vec gather(const double*, const Py_ssize_t*)
+    vec vmax(vec, vec)
+    vec vmin(vec, vec)
+    vec vabs(vec)
+    vec vsqrt(vec)
+    vec vexp(vec)
+    vec where_above(vec, vec, vec, vec)
+    vec inverse_power_of_two(vec)
+    vec binary_exponent(vec)
+    unsigned flush_subnormals()
+    void restore_subnormals(unsigned)
+    bint cpu_has_avx2()
+    bint cpu_has_avx512()
+
+n_lanes = LANES
+
+
+def supported_builds():
+    """Return the wider builds that this processor can run."""
+    return ["avx2"] * cpu_has_avx2() + ["avx512"] * cpu_has_avx512()
+
+
+cdef inline double* lanes_of(vec* value) noexcept nogil:
+    return <double*> value
+
+
+cdef inline double sum_lanes(vec value) noexcept nogil:
+    cdef double total = 0
+    cdef Py_ssize_t lane
+    for lane in range(LANES):
+        total += lanes_of(&value)[lane]
+    return total
+
+
+cdef inline vec sum_of(const vec* values, Py_ssize_t count) noexcept nogil:
+    cdef vec total = values[0]
+    cdef Py_ssize_t i
+    for i in range(1, count):
+        total = total + values[i]
+    return total
+
+
+cdef inline vec dot(const vec* left, const vec* right, Py_ssize_t count) noexcept nogil:
+    """Two partial sums, so that each addition need not wait for the last."""
+    cdef vec even = splat(0), odd = splat(0)
+    cdef Py_ssize_t i
+    for i in range(count // 2):
+        even = even + left[2 * i] * right[2 * i]
+        odd = odd + left[2 * i + 1] * right[2 * i + 1]
+    if count % 2:
+        even = even + left[count - 1] * right[count - 1]
+    return even + odd
+
+
+cdef inline void clear(vec* values, Py_ssize_t count) noexcept nogil:
+    memset(values, 0, count * sizeof(vec))
