@@ -4,11 +4,12 @@ from importlib import import_module
 from types import ModuleType
 
 from h4m_fast import errors
+from h4m_fast.estimators.h4m import H4M
 from h4m_fast.model import Model
 from h4m_fast.sources import AR, Normal, Source
 
 __version__ = "0.1.0"
-__all__ = ["AR", "Model", "Normal", "Source", "errors", "reference"]
+__all__ = ["AR", "H4M", "Model", "Normal", "Source", "errors", "reference"]
 
 
 def __getattr__(name: str) -> ModuleType:

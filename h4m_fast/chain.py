@@ -14,7 +14,9 @@ def as_probabilities(name: str, value: Any, shape: tuple[int, ...]) -> Floats:
     """Check a probability vector, or a matrix of them."""
     array = finite_array(name, value)
     if array.shape != shape:
-        raise ModelError(f"{name} must have shape {shape} for {shape[0]} regimes, not {array.shape}")
+        raise ModelError(
+            f"{name} must have shape {shape} for {shape[0]} regimes, not {array.shape}"
+        )
     if array.min() < 0:
         raise ModelError(f"{name} holds a negative probability, {array.min():g}")
     totals = array.sum(axis=-1, keepdims=True)

@@ -1,6 +1,5 @@
 """`Model`: sources, and the hidden chain that picks the one shown."""
 
-
 from collections.abc import Mapping, Sequence
 from typing import Any
 

@@ -42,7 +42,9 @@ class Value(ABC):
         return hash((type(self), *self.params.values()))
 
     def __repr__(self) -> str:
-        given = (f"{name}={value!r}" for name, value in self._arguments().items() if value is not None)
+        given = (
+            f"{name}={value!r}" for name, value in self._arguments().items() if value is not None
+        )
         return f"{type(self).__name__}({', '.join(given)})"
 
     def __getstate__(self) -> dict[str, Any]:
@@ -137,7 +139,10 @@ class Normal(Source):
         )
 
     def _arguments(self) -> dict[str, Any]:
-        return {"mean": np.asarray(self.mean).tolist(), "variance": np.asarray(self.variance).tolist()}
+        return {
+            "mean": np.asarray(self.mean).tolist(),
+            "variance": np.asarray(self.variance).tolist(),
+        }
 
     @property
     def params(self) -> dict[str, float]:

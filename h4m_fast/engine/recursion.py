@@ -45,7 +45,9 @@ class H4MRecursion:
         remembered = [index for index, source in enumerate(sources) if source.order]
         self.side_sources = [*remembered, -1, -1][:2]
         self.side = (self.spec.shows != self.side_sources[0]).astype(np.int64)
-        self.coefs = [first_coef(sources[index]) if index >= 0 else 0.0 for index in self.side_sources]
+        self.coefs = [
+            first_coef(sources[index]) if index >= 0 else 0.0 for index in self.side_sources
+        ]
         self.memories = [
             (index, *_window_and_moments(coef, self.accuracy, self.series.longest))
             if index >= 0

@@ -49,7 +49,9 @@ def _run(
 
     def run(lo: int) -> tuple[float, Floats, Floats]:
         pairs, scores = np.zeros_like(log_moves), np.zeros(table.size)
-        kernel = _h4m_kernels.active().Split(plan, series.raw[:, 0], table, lags, log_moves, gradient)
+        kernel = _h4m_kernels.active().Split(
+            plan, series.raw[:, 0], table, lags, log_moves, gradient
+        )
         hi = min(lo + size, series.n)
         return kernel.run(series.bounds, lo, hi, spec.own_initial, pairs, scores), pairs, scores
 

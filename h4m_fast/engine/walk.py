@@ -166,4 +166,6 @@ def _within_reach(table: Ints, margins: Ints) -> Bools:
     firsts = np.searchsorted(table[:, LO], (table[:, LO] - margins)[widened])
     stops = np.searchsorted(table[:, HI], (table[:, HI] + margins)[widened], side="right")
     size = len(table) + 1
-    return (np.bincount(firsts, minlength=size) - np.bincount(stops, minlength=size)).cumsum()[:-1] > 0
+    return (np.bincount(firsts, minlength=size) - np.bincount(stops, minlength=size)).cumsum()[
+        :-1
+    ] > 0

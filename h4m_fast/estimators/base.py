@@ -1,0 +1,202 @@
+"""What the estimators have in common: scikit-learn's protocol, and using a fitted model."""
+
+import inspect
+import math
+import warnings
+from abc import ABC, abstractmethod
+from typing import Any, NamedTuple, Self
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from h4m_fast.checks import Floats, Ints, Seed, one_of
+from h4m_fast.errors import (
+    ConvergenceWarning,
+    DataError,
+    DegenerateRegimeWarning,
+    ModelError,
+    NotFittedError,
+)
+from h4m_fast.fitting.search import Candidate
+from h4m_fast.model import Model
+from h4m_fast.series import Series
+
+
+class Fit(NamedTuple):
+    """What an estimator's own search returns."""
+
+    model: Model
+    best: Candidate
+    n_parameters: int
+    sortable: bool  # False where the user gave the regimes different roles
+
+
+class Estimator(ABC):
+    """The base of the estimators. It follows scikit-learn's protocol without importing it."""
+
+    sort: str
+    model_: Model
+    loglik_: float
+    converged_: bool
+    n_iter_: int
+    n_parameters_: int
+    n_features_in_: int
+
+    @abstractmethod
+    def _search(self, series: Series) -> Fit:
+        """Find the best model for a series that has variation."""
+
+    def fit(self, X: ArrayLike, y: Any = None, *, lengths: ArrayLike | None = None) -> Self:
+        """Fit the model.
+
+        Parameters
+        ----------
+        X : array of shape (n,) or (n, columns)
+            NaN is an unobserved sample.
+        y : ignored
+        lengths : sequence of int, optional
+            The lengths of the independent sequences that `X` joins.
+
+        Returns
+        -------
+        self
+        """
+        series = _series(X, y, lengths)
+        by_mean = one_of("sort", self.sort, ("mean", "variance")) == "mean"
+        _require_variation(series)
+        model, best, n_parameters, sortable = self._search(series)
+        order = _canonical_order(model, by_mean) if sortable else np.arange(len(model.sources))
+        vars(self).update(
+            model_=model._relabelled(order) if sortable else model,
+            loglik_=float(best.loglik),
+            converged_=bool(best.converged),
+            n_iter_=best.n_iter,
+            n_parameters_=n_parameters,
+            n_features_in_=series.n_columns,
+        )
+        _warn_of_trouble(best, order)
+        return self
+
+    def score(self, X: ArrayLike, y: Any = None, *, lengths: ArrayLike | None = None) -> float:
+        """Return the full log-likelihood of `X`, of shape (n,) or (n, columns), in total."""
+        return self.model_.loglik(_series(X, y, lengths))
+
+    def predict(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Any:
+        """Return the most likely path of regimes, of shape (n,)."""
+        return self.model_.decode(X, lengths)
+
+    def predict_proba(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Any:
+        """Return each regime's probability given the whole series, of shape (n, K)."""
+        return self.model_.smooth(X, lengths)
+
+    def aic(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:
+        """Return Akaike's criterion on `X`, from the full likelihood; lower is better."""
+        return 2 * self.n_parameters_ - 2 * self.model_.loglik(X, lengths)
+
+    def bic(self, X: ArrayLike, lengths: ArrayLike | None = None) -> float:
+        """Return the Bayesian criterion on `X`, from the full likelihood; lower is better."""
+        series = Series(X, lengths)
+        observed = max(len(series.steps.values), 1)
+        return self.n_parameters_ * math.log(observed) - 2 * self.model_.loglik(series)
+
+    def sample(self, n: int, random_state: Seed = None) -> tuple[Floats, Ints]:
+        """Simulate `n` samples from the fitted model, and return them with their regimes."""
+        return self.model_.sample(n, random_state)
+
+    @classmethod
+    def _defaults(cls) -> dict[str, Any]:
+        return {name: each.default for name, each in inspect.signature(cls).parameters.items()}
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Return the constructor's arguments."""
+        return {name: getattr(self, name) for name in self._defaults()}
+
+    def set_params(self, **params: Any) -> Self:
+        """Change constructor arguments, for the next `fit`."""
+        for name in params.keys() - self._defaults().keys():
+            raise ModelError(f"{type(self).__name__} has no argument {name!r}")
+        vars(self).update(params)
+        return self
+
+    def __repr__(self) -> str:
+        changed = (
+            f"{name}={getattr(self, name)!r}"
+            for name, default in self._defaults().items()
+            if repr(getattr(self, name)) != repr(default)
+        )
+        return f"{type(self).__name__}({', '.join(changed)})"
+
+    def __getattr__(self, name: str) -> Any:
+        if _is_fitted_name(name) and "model_" not in vars(self):
+            raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call `fit` first")
+        raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if _is_fitted_name(name):
+            raise AttributeError(
+                f"{name} is a result of `fit` and cannot be set. To use parameters of your own, "
+                "build a `Model`; to start a fit from them, pass it as `init`"
+            )
+        super().__setattr__(name, value)
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return "model_" in vars(self)
+
+    def __sklearn_tags__(self) -> Any:
+        from sklearn.utils import InputTags, Tags, TargetTags
+
+        inputs = InputTags(one_d_array=True, allow_nan=True)
+        return Tags("density_estimator", TargetTags(required=False), input_tags=inputs)
+
+
+def _is_fitted_name(name: str) -> bool:
+    return name.endswith("_") and not name.startswith("_")
+
+
+def _series(data: Any, y: Any, lengths: Any) -> Series:
+    series = Series(data, lengths)
+    if y is not None and np.shape(y)[:1] != (series.n,):
+        raise DataError(
+            f"the second argument is y, which is ignored, and its length is not that of X "
+            f"({series.n}). If it holds the lengths of sequences, pass it as `lengths=...`"
+        )
+    return series
+
+
+def _require_variation(series: Series) -> None:
+    values = series.steps.values
+    if not len(values):
+        raise DataError("every sample is NaN, so there is nothing to fit")
+    for column in np.flatnonzero((values[:64] == values[0]).all(axis=0)):
+        if (values[:, column] == values[0, column]).all():
+            what = "the series" if series.n_columns == 1 else f"column {column}"
+            raise DataError(
+                f"{what} is constant at {values[0, column]:g}: there is no variation to fit"
+            )
+
+
+def _canonical_order(model: Model, by_mean: bool) -> Ints:
+    means = np.array([np.atleast_1d(source.mean) for source in model.sources]).T
+    variances = np.array([np.atleast_2d(s.stationary_variance).diagonal() for s in model.sources]).T
+    keys = [*means, *variances] if by_mean else [*variances, *means]
+    # A shared value that was derived from others can differ by rounding; the next key decides.
+    keys = [key * (np.ptp(key) > 1e-12 * np.abs(key).max()) for key in keys]
+    return np.lexsort(keys[::-1])
+
+
+def _warn_of_trouble(best: Candidate, order: Ints) -> None:
+    if not best.converged:
+        warnings.warn(
+            f"the fit stopped after {best.n_iter} iterations without converging; about "
+            f"{best.remaining:.2g} nats or more can still be gained",
+            ConvergenceWarning,
+            stacklevel=3,
+        )
+    if best.collapsed:
+        sources = sorted(order.argsort()[list(best.collapsed)].tolist())
+        warnings.warn(
+            f"source {', '.join(map(str, sources))} rests on one repeated value or on very few "
+            "samples, so the data do not determine its variance",
+            DegenerateRegimeWarning,
+            stacklevel=3,
+        )

@@ -1,0 +1,210 @@
+"""The `H4M` estimator."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from h4m_fast.checks import Seed, finite_number, generator, one_of, whole_number
+from h4m_fast.engine import exact
+from h4m_fast.errors import DataError, LimitError, ModelError
+from h4m_fast.estimators.base import Estimator, Fit
+from h4m_fast.fitting.excerpt import excerpt
+from h4m_fast.fitting.labelling import labellings
+from h4m_fast.fitting.objective import Objective, source_names
+from h4m_fast.fitting.penalty import level_scale, make_penalty, step_scale
+from h4m_fast.fitting.quasi_newton import QuasiNewton
+from h4m_fast.fitting.search import Candidate, search
+from h4m_fast.fitting.starts import assignments, start_rows, start_sources
+from h4m_fast.fitting.structure import Structure, agreed_shows
+from h4m_fast.model import Model
+from h4m_fast.series import Series
+from h4m_fast.sources import AR, Normal, Source
+
+EXCERPT_PER_SOURCE = 4096
+
+
+class H4M(Estimator):
+    """Fit a hidden Markov mixture of AR(1) and i.i.d. Gaussian sources to one column.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The number of regimes. By default, what the other arguments imply, or else 2.
+    order : int, or one int for each source
+        1 for an `AR` source, 0 for a `Normal` one.
+    method : {"mle", "split"}
+        Maximise the full likelihood, or the split likelihood of blocks.
+    block : int, optional
+        The block size for ``method="split"``; 2 by default.
+    sources : sequence, optional
+        In place of `order`. A class means "this family", and an instance "start here".
+    initial : {"stationary", "estimate"}
+        The first regime's probabilities. They are always estimated where `allowed` makes a regime
+        impossible to return to.
+    shows : sequence of K ints, optional
+        The source that each regime shows.
+    allowed : (K, K) booleans, optional
+        The transitions that can happen. By default all, or those of `init`.
+    init : Model, optional
+        The only start.
+    n_init : int, optional
+        The number of starts from the data; by default 3 for each source.
+    n_iter : int
+        The most iterations from one start.
+    tol : float
+        The fit has converged when its gradient promises a gain below this, in nats.
+    penalty : "auto", "paper", None or float
+        On small variances. A number is a multiple of the default's strength.
+    fixed : mapping of str to float, optional
+        Such as ``{"variance[0]": 1.0}``.
+    shared : sequence
+        Such as ``["variance", ("coef[0,1]", "coef[1,1]")]``.
+    sort : {"mean", "variance"}
+        The order of the fitted regimes, unless the arguments give them different roles.
+    random_state : int or numpy.random.Generator, optional
+        Fixes the fit, not `sample`.
+    verbose : bool
+        Print each stage of the search.
+
+    Attributes
+    ----------
+    model_ : Model
+    loglik_ : float
+        The likelihood that was maximised, without the penalty.
+    converged_ : bool
+    n_iter_ : int
+    n_parameters_ : int
+        The free parameters, as `aic` and `bic` count them.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        order: int | Sequence[int] = 1,
+        method: str = "mle",
+        block: int | None = None,
+        sources: Sequence[Source | type[Source]] | None = None,
+        initial: str = "stationary",
+        shows: ArrayLike | None = None,
+        allowed: ArrayLike | None = None,
+        init: Model | None = None,
+        n_init: int | None = None,
+        n_iter: int = 1000,
+        tol: float = 1e-6,
+        penalty: str | float | None = "auto",
+        fixed: Mapping[str, float] | None = None,
+        shared: Sequence[str | Sequence[str]] = (),
+        sort: str = "mean",
+        random_state: Seed = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.order = order
+        self.method = method
+        self.block = block
+        self.sources = sources
+        self.initial = initial
+        self.shows = shows
+        self.allowed = allowed
+        self.init = init
+        self.n_init = n_init
+        self.n_iter = n_iter
+        self.tol = tol
+        self.penalty = penalty
+        self.fixed = fixed
+        self.shared = shared
+        self.sort = sort
+        self.random_state = random_state
+        self.verbose = verbose
+
+    def _search(self, series: Series) -> Fit:
+        if series.n_columns > 1:
+            raise DataError(f"H4M fits one column, but the series has shape {series.raw.shape}")
+        shows, orders = self._regimes()
+        block = self._block(orders)
+        n_iter, tol = whole_number("n_iter", self.n_iter, 0), finite_number("tol", self.tol)
+        structure = Structure(
+            shows,
+            [source_names(order) for order in orders],
+            allowed=self.allowed,
+            initial=self.initial,
+            fixed=self.fixed,
+            shared=self.shared,
+            init=self.init,
+        )
+        part = excerpt(series, EXCERPT_PER_SOURCE * len(orders))
+        z = part.steps.values[:, 0]
+        scale = np.array([min(level_scale(np.sort(z), len(orders)), step_scale(z))])
+        penalty = make_penalty(self.penalty, len(series.steps.values), scale)
+        objective = Objective(structure, orders, penalty, block)
+        optimiser = QuasiNewton(objective)
+        starts = self._starts(optimiser, part, scale.item())
+        best = search(optimiser, starts, series, part, n_iter, tol, self.verbose)
+        sortable = structure.symmetric and self.init is None and self.sources is None
+        return Fit(objective.decode(best.point), best, objective.n_free, sortable)
+
+    def _regimes(self) -> tuple[np.ndarray, list[int]]:
+        """Return the source of each regime, and the order of each source."""
+        families = {} if self.sources is None else {"sources": _orders_of(self.sources)}
+        if np.ndim(self.order):
+            families["order"] = [_as_order(order) for order in np.asarray(self.order).tolist()]
+        counts = {name: len(orders) for name, orders in families.items()}
+        shows = agreed_shows(self.n_components, self.shows, self.allowed, self.init, counts)
+        if self.init is not None:
+            families["init"] = _orders_of(self.init.sources)
+        if len(set(map(tuple, families.values()))) > 1:
+            raise ModelError(f"{' and '.join(families)} give the sources different orders")
+        return shows, next(iter(families.values()), None) or [_as_order(self.order)] * (
+            shows.max() + 1
+        )
+
+    def _block(self, orders: list[int]) -> int | None:
+        if one_of("method", self.method, ("mle", "split")) == "split":
+            # A block of 1 says nothing about transitions or coefs.
+            return 2 if self.block is None else whole_number("block", self.block, 2)
+        if self.block is not None:
+            raise ModelError('block is only used with method="split"')
+        exact.require_cover([AR(0.0) if order else Normal() for order in orders])
+        return None
+
+    def _starts(self, optimiser: QuasiNewton, part: Series, scale: float) -> list[Candidate]:
+        objective = optimiser.objective
+        structure, orders = objective.structure, objective.orders
+        if self.init is not None:
+            return [Candidate(objective.encode(self.init.sources, structure.rows_of(self.init)))]
+        count = 3 * len(orders) if self.n_init is None else whole_number("n_init", self.n_init, 1)
+        z, rng, starts = part.steps.values[:, 0], generator(self.random_state), []
+
+        def start_from(labels: np.ndarray) -> Candidate:
+            sources = start_sources(z, labels, orders, 0.05 * scale)
+            for index, given in enumerate(self.sources or ()):
+                sources[index] = given if isinstance(given, Source) else sources[index]
+            return Candidate(objective.encode(sources, start_rows(labels, structure)))
+
+        for labels in islice(labellings(z, len(orders), rng), count):
+            options = [start_from(each) for each in assignments(labels, structure, rng)]
+            if len(options) > 2:
+                options = optimiser.improve(options, part, 0, 0.0, rough=True)
+                options.sort(key=lambda option: option.value, reverse=True)
+            starts += options[:2]
+        return starts
+
+
+def _as_order(order: Any) -> int:
+    if whole_number("order", order, 0) > 1:
+        raise LimitError(f"order must be 0 or 1, got {order!r}")
+    return int(order)
+
+
+def _orders_of(sources: Any) -> list[int]:
+    for source in sources if np.iterable(sources) else [None]:
+        known = source in (AR, Normal) or isinstance(source, AR | Normal)
+        if not known or source.n_columns > 1:
+            raise ModelError(
+                f"sources must list AR or Normal, or instances of one column; got {sources!r}"
+            )
+    return [source.order for source in sources]

@@ -1,0 +1,1 @@
+"""What every estimator uses: constraints, the penalty, starts and the search for the optimum."""

@@ -1,0 +1,93 @@
+"""Free coordinates for the chain's probabilities, under zeros, fixed values and ties."""
+
+import numpy as np
+
+from h4m_fast import chain
+from h4m_fast.checks import Bools, Floats
+from h4m_fast.errors import ModelError
+from h4m_fast.fitting.constraints import Constraints
+
+SMALLEST_PROBABILITY = 1e-100
+
+
+def chain_names(n_regimes: int, own_initial: bool) -> list[str]:
+    """Name the transition probabilities, row by row, then the initial ones if they are free."""
+    regimes = range(n_regimes)
+    names = [f"transition[{i},{j}]" for i in regimes for j in regimes]
+    return names + [f"initial[{k}]" for k in regimes if own_initial]
+
+
+class ChainCoordinates:
+    """Rows of probabilities: the transition matrix, and below it `initial` if that is estimated.
+
+    Fixed entries are set first and tied ones next. The loose ones share what is left of their row
+    by a softmax, in which each has a coordinate of its own.
+    """
+
+    def __init__(self, allowed: Bools, own_initial: bool, constraints: Constraints) -> None:
+        size, self.own_initial = len(allowed), own_initial
+        names = chain_names(size, own_initial)
+        for name in np.array(names[: size * size])[~allowed.ravel()].tolist():
+            if constraints.mentions(name) and constraints.fixed.get(name) != 0:
+                raise ModelError(f"{name} is fixed or shared, but `allowed` forbids it")
+        forbidden = {name: 0.0 for name, ok in zip(names, allowed.flat, strict=False) if not ok}
+        slots = constraints.slots(names, forbidden)
+        index, self.fixed = (
+            slots.index.reshape(-1, size),
+            np.nan_to_num(slots.fixed).reshape(-1, size),
+        )
+        self.room = 1 - self.fixed.sum(axis=1)
+        groups = np.flatnonzero(slots.gather(np.ones(len(names))) > 1)
+        self.tied = index == groups[:, None, None]
+        self.loose = (index >= 0) & ~self.tied.any(axis=0)
+        self._check_rows()
+        self.loose &= (self.room > chain.ROW_TOLERANCE)[:, None]
+        self.loads = self.tied.sum(axis=2) / np.maximum(self.room, chain.ROW_TOLERANCE)
+        self.possible = self.loose | self.tied.any(axis=0) | (self.fixed > 0)
+        self.size = len(groups) + int(self.loose.sum())
+        self.n_free = self.size - int(self.loose.any(axis=1).sum())
+
+    def _check_rows(self) -> None:
+        for row, room in enumerate(self.room):
+            name = f"row {row} of transition" if row < self.fixed.shape[1] else "initial"
+            if self.fixed[row].min() < 0 or room < -chain.ROW_TOLERANCE:
+                raise ModelError(f"the fixed probabilities in {name} are negative or sum past 1")
+            full = room <= chain.ROW_TOLERANCE
+            if (full and self.tied[:, row].any()) or not (full or self.loose[row].any()):
+                raise ModelError(
+                    f"{name} cannot sum to 1: leave one of its entries allowed, and neither fixed "
+                    "nor shared"
+                )
+
+    def encode(self, rows: Floats) -> Floats:
+        """Return coordinates whose rows are as near `rows` as the constraints allow."""
+        rows = np.maximum(rows, SMALLEST_PROBABILITY)
+        values = (self.tied * rows).sum(axis=(1, 2)) / self.tied.sum(axis=(1, 2))
+        odds = values / max(1 - (values @ self.loads).max(), 1e-12)
+        return np.log(np.concatenate([odds, rows[self.loose]]))
+
+    def decode(self, coordinates: Floats) -> Floats:
+        """Return the rows."""
+        odds = np.exp(coordinates[: len(self.tied)])
+        values = odds / (1 + (odds @ self.loads).max())
+        weights = np.zeros_like(self.fixed)
+        weights[self.loose] = np.exp(coordinates[len(self.tied) :])
+        left = self.room * (1 - values @ self.loads) / np.maximum(weights.sum(axis=1), 1e-300)
+        return (
+            self.fixed + (values[:, None, None] * self.tied).sum(axis=0) + weights * left[:, None]
+        )
+
+    def slopes(self, rows: Floats, counts: Floats) -> tuple[Floats, Floats]:
+        """Turn derivatives in the log of `rows` into a gradient, and an information for each."""
+        left = np.maximum((rows * self.loose).sum(axis=1), 1e-300)
+        rates = (counts * self.loose).sum(axis=1) / left
+        expected = rows * rates[:, None]
+        gradient, information = (counts - expected)[self.loose], np.maximum(counts, expected)
+        if not len(self.tied):
+            return gradient, np.abs(information[self.loose])
+        values = (self.tied * rows).max(axis=(1, 2))
+        by_log_value = (self.tied * (counts - expected)).sum(axis=(1, 2))
+        tightest = (values @ self.loads).argmax()
+        by_odds = by_log_value - by_log_value.sum() * values * self.loads[:, tightest]
+        tied = (self.tied * information).sum(axis=(1, 2)) * (1 - values @ self.loads[:, tightest])
+        return np.append(by_odds, gradient), np.abs(np.append(tied, information[self.loose]))

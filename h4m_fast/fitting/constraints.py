@@ -1,0 +1,119 @@
+"""Read `fixed` and `shared` against a model's parameter names."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from h4m_fast.checks import Floats, Ints, finite_number
+from h4m_fast.errors import ModelError
+
+
+class Slots(NamedTuple):
+    """Where each of some parameters gets its value."""
+
+    index: Ints  # of its free coordinate, shared with those tied to it; -1 if it is fixed
+    fixed: Floats  # its value if it is fixed, else NaN
+
+    @property
+    def size(self) -> int:
+        """The number of free coordinates."""
+        return int(self.index.max(initial=-1)) + 1
+
+    def gather(self, values: Floats) -> Floats:
+        """Add up, for each coordinate, the `values` of its parameters."""
+        free = self.index >= 0
+        return np.bincount(self.index[free], values[free], self.size).astype(np.float64)
+
+    def scatter(self, coordinates: Floats) -> Floats:
+        """Return each parameter's value."""
+        return np.where(self.index >= 0, np.append(coordinates, 0)[self.index], self.fixed)
+
+
+class Constraints:
+    """Which parameters are fixed, and which are tied to each other."""
+
+    def __init__(self, names: Sequence[str], fixed: Any, shared: Any) -> None:
+        self.names = names
+        if fixed is not None and not isinstance(fixed, Mapping):
+            raise ModelError('fixed must map names to values, such as {"variance[0]": 1.0}')
+        self.fixed = {
+            self._known(name): finite_number(name, v) for name, v in (fixed or {}).items()
+        }
+        self.ties: list[set[str]] = []
+        for entry in [shared] if isinstance(shared, str) else shared or ():
+            for names in self._expand(entry):
+                self.tie(names)
+
+    def _known(self, name: Any) -> str:
+        compact = name.replace(" ", "") if isinstance(name, str) else name
+        if compact not in self.names:
+            raise ModelError(f"there is no parameter {name!r}; there are {', '.join(self.names)}")
+        return compact
+
+    def _expand(self, entry: Any) -> list[list[str]]:
+        """A bare name ties its parameters across sources, separately for each further index."""
+        if not isinstance(entry, str):
+            names = [self._known(name) for name in entry]
+            if len({family(name) for name in names}) > 1:
+                raise ModelError(f"shared can only tie parameters of one kind, not {entry!r}")
+            return [names]
+        groups: dict[str, list[str]] = {}
+        for name in self.names:
+            if family(name) == entry:
+                groups.setdefault(name.partition(",")[2], []).append(name)
+        if not groups or entry in ("transition", "initial"):
+            bare = sorted({family(name) for name in self.names} - {"transition", "initial"})
+            raise ModelError(
+                f"shared takes a bare name ({', '.join(bare)}) or a tuple of full names, such as "
+                f'[("variance[0]", "variance[1]")]; got {entry!r}'
+            )
+        return list(groups.values())
+
+    def tie(self, names: Iterable[str]) -> None:
+        """Tie parameters together. A tie to a fixed parameter fixes them all."""
+        group = set(names)
+        group = group.union(*(tie for tie in self.ties if tie & group))
+        self.ties = [tie for tie in self.ties if not tie & group]
+        values = {self.fixed[name] for name in group if name in self.fixed}
+        if len(values) > 1:
+            raise ModelError(
+                f"{', '.join(sorted(group))} are shared, but fixed at different values"
+            )
+        if values:
+            self.fixed |= dict.fromkeys(group, values.pop())
+        elif len(group) > 1:
+            self.ties.append(group)
+
+    def mentions(self, name: str) -> bool:
+        """Return whether a parameter is fixed or tied."""
+        return name in self.fixed or any(name in tie for tie in self.ties)
+
+    def slots(self, names: Sequence[str], fixed: Mapping[str, float] | None = None) -> Slots:
+        """Give coordinates to `names`; `fixed` adds to the user's own."""
+        values = {**self.fixed, **(fixed or {})}
+        leaders = {name: min(tie) for tie in self.ties for name in tie}
+        seen: dict[str, int] = {}
+        index = [
+            -1 if name in values else seen.setdefault(leaders.get(name, name), len(seen))
+            for name in names
+        ]
+        return Slots(np.array(index), np.array([values.get(name, np.nan) for name in names]))
+
+    def treat_alike(self, n_sources: int) -> bool:
+        """Return whether relabelling the sources leaves the constraints as they are."""
+        return not self.fixed and all(
+            len({indices(name)[0] for name in tie}) == n_sources == len(tie)
+            and (family(min(tie)) not in ("transition", "initial") or n_sources == 2)
+            for tie in self.ties
+        )
+
+
+def family(name: str) -> str:
+    """Return ``coef`` for ``coef[0,1]``."""
+    return name.partition("[")[0]
+
+
+def indices(name: str) -> list[str]:
+    """Return ``["0", "1"]`` for ``coef[0,1]``."""
+    return name.partition("[")[2].rstrip("]").split(",")

@@ -1,0 +1,54 @@
+"""Pick the part of a long series on which starts are screened."""
+
+import numpy as np
+
+from h4m_fast.checks import Floats, Ints
+from h4m_fast.series import Series
+
+PIECE = 256
+
+
+def excerpt(series: Series, size: int) -> Series:
+    """Return about `size` observed samples, in pieces, or the series itself if it is short.
+
+    Half of the pieces are evenly spaced. The others are those least like them, so that a rare
+    regime is among them.
+    """
+    values, times = series.steps.values, None if series.missing is None else series.times
+    if len(values) <= 2 * size:
+        return series
+    count = -(-len(values) // PIECE)
+    firsts = np.minimum(np.arange(count) * PIECE, len(values) - PIECE)
+    chosen = np.sort(_choose(_traits(values), size // PIECE))
+    picks = np.unique(firsts[chosen, None] + np.arange(PIECE))
+    at = picks if times is None else times[picks]
+    # A short gap inside a piece is kept; a long one starts a new sequence.
+    steps = np.diff(at, prepend=-PIECE)
+    opens = (steps > PIECE // 16) | (series.sequence_start(at) > at - steps)
+    places = np.where(opens, 1, steps).cumsum() - 1
+    rows = np.full((places[-1] + 1, series.n_columns), np.nan)
+    rows[places] = values[picks]
+    return Series(rows, np.diff(places[opens], append=len(rows)))
+
+
+def _traits(values: Floats) -> Floats:
+    """Describe each piece by its extremes and its mean, in each column."""
+    starts = np.arange(0, len(values), PIECE)
+    lows, highs = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
+    means = np.add.reduceat(values, starts) / np.diff(starts, append=len(values))[:, None]
+    traits = np.hstack([lows, highs, means, highs - lows])
+    traits -= traits.mean(axis=0)
+    return traits / np.maximum(np.abs(traits).mean(axis=0), 1e-300)
+
+
+def _choose(traits: Floats, count: int) -> Ints:
+    chosen = np.linspace(0, len(traits) - 1, count // 2).round().astype(int).tolist()
+    columns, distances = np.ascontiguousarray(traits.T), np.full(len(traits), np.inf)
+    for turn in range(count):
+        if turn == len(chosen):
+            chosen.append(int(distances.argmax()))
+        distances = np.minimum(
+            distances, np.abs(columns - traits[chosen[turn], :, None]).sum(axis=0)
+        )
+        distances[chosen[turn]] = -1
+    return np.array(chosen)

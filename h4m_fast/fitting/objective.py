@@ -1,0 +1,194 @@
+"""The penalised likelihood of an H4M as a function of free coordinates, with its gradient."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from h4m_fast import chain
+from h4m_fast.checks import Floats
+from h4m_fast.engine import exact, split
+from h4m_fast.engine.recursion import ACCURACY
+from h4m_fast.engine.spec import Score
+from h4m_fast.errors import ModelError
+from h4m_fast.fitting.chain_coordinates import SMALLEST_PROBABILITY
+from h4m_fast.fitting.constraints import Slots
+from h4m_fast.fitting.penalty import Penalty
+from h4m_fast.fitting.structure import Structure
+from h4m_fast.model import Model
+from h4m_fast.series import Series
+from h4m_fast.sources import AR, Normal, Source, first_coef
+
+ROUGH_ACCURACY = 1e-7
+LARGEST_COEF = 0.99999
+STRIDE = 3.0  # how far one round of the optimiser may move a logarithm, or a mean in widths
+LONG_RUN = 10  # a flat stretch this long may be a real regime
+
+
+def source_names(order: int) -> list[str]:
+    """Name what can be fixed or shared in a source; for an AR, that includes its mean."""
+    return ["coef[1]", "intercept", "mean", "variance"] if order else ["mean", "variance"]
+
+
+class Evaluation(NamedTuple):
+    """The objective at one point."""
+
+    point: Floats
+    value: float
+    loglik: float
+    gradient: Floats
+    information: Floats  # of each coordinate if the regimes were known
+    collapsed: tuple[int, ...]
+
+    @property
+    def remaining(self) -> float:
+        """The gain from a Newton step on each coordinate."""
+        return float((self.gradient**2 / self.information).sum() / 2)
+
+
+class Objective:
+    """A point holds the chain's coordinates, then the sources' locations, coefs and variances.
+
+    A location is the mean, or the intercept where that is constrained. A coef goes by its inverse
+    hyperbolic tangent and a variance by its logarithm. `block` None means the full likelihood.
+    """
+
+    def __init__(
+        self, structure: Structure, orders: Sequence[int], penalty: Penalty, block: int | None
+    ) -> None:
+        self.structure, self.orders, self.penalty, self.block = structure, orders, penalty, block
+        constraints, sources = structure.constraints, range(len(orders))
+        self.by_intercept = np.array([constraints.mentions(f"intercept[{s}]") for s in sources])
+        for s in np.flatnonzero(self.by_intercept):
+            if constraints.mentions(f"mean[{s}]"):
+                raise ModelError(f"fix or share either mean[{s}] or intercept[{s}], not both")
+        locations = [f"{'intercept' if self.by_intercept[s] else 'mean'}[{s}]" for s in sources]
+        memoryless = {f"coef[{s},1]": 0.0 for s in sources if not orders[s]}
+        self.slots = (
+            constraints.slots(locations),
+            constraints.slots([f"coef[{s},1]" for s in sources], memoryless),
+            constraints.slots([f"variance[{s}]" for s in sources]),
+        )
+        for coef, variance in zip(self.slots[1].fixed, self.slots[2].fixed, strict=True):
+            AR(np.nan_to_num(coef), 0.0, np.nan_to_num(variance, nan=1.0))  # checks their ranges
+        ends = np.cumsum([0, structure.chain.size, *(slots.size for slots in self.slots)])
+        self.parts = [slice(*ends[part : part + 2]) for part in range(4)]
+        self.n_free = int(structure.chain.n_free + ends[-1] - ends[1])
+
+    def encode(self, sources: Sequence[Source], rows: Floats) -> Floats:
+        """Return the point nearest to a model that need not obey the constraints."""
+        locations, coefs, variances = self.slots
+        means, coef, variance = _numbers(sources)
+        coef = np.clip(coef, -LARGEST_COEF, LARGEST_COEF)
+        ones = np.ones(len(sources))
+        coef_point = coefs.gather(np.arctanh(coef)) / coefs.gather(ones)
+        location = np.where(
+            self.by_intercept, means * (1 - coefs.scatter(np.tanh(coef_point))), means
+        )
+        return np.concatenate(
+            [
+                self.structure.chain.encode(rows),
+                locations.gather(location) / locations.gather(ones),
+                coef_point,
+                variances.gather(np.log(variance)) / variances.gather(ones),
+            ]
+        )
+
+    def decode(self, point: Floats) -> Model:
+        """Return the model at a point."""
+        rows, location, coef, variance = (point[part] for part in self.parts)
+        location = self.slots[0].scatter(location)
+        coef, variance = (
+            self.slots[1].scatter(np.tanh(coef)),
+            self.slots[2].scatter(np.exp(variance)),
+        )
+        intercept = np.where(self.by_intercept, location, location * (1 - coef))
+        sources = [
+            AR(coef[s], intercept[s], variance[s]) if order else Normal(location[s], variance[s])
+            for s, order in enumerate(self.orders)
+        ]
+        return self.structure.model(sources, self.structure.chain.decode(rows))
+
+    def bounds(self, point: Floats) -> tuple[Floats, Floats]:
+        """Return a box around a point, inside which models are valid and not absurd."""
+        sources, locations = self.decode(point).sources, self.slots[0]
+        widths = np.sqrt([source.stationary_variance for source in sources])
+        reach = np.full(len(point), STRIDE)
+        reach[self.parts[1]] *= locations.gather(widths) / locations.gather(np.ones(len(widths)))
+        reach[self.parts[2]] /= 2
+        lower, upper = point - reach, point + reach
+        for bound in (lower, upper):
+            limit = np.arctanh(LARGEST_COEF)
+            bound[self.parts[2]] = bound[self.parts[2]].clip(-limit, limit)
+            bound[self.parts[0]] = bound[self.parts[0]].clip(np.log(SMALLEST_PROBABILITY), 200)
+        return lower, upper
+
+    def evaluate(self, point: Floats, series: Series, rough: bool = False) -> Evaluation:
+        """Return the objective and its gradient."""
+        model = self.decode(point)
+        if self.block is None:
+            score = exact.score(model._spec, series, ROUGH_ACCURACY if rough else ACCURACY)
+        else:
+            score = split.score(model._spec, series, self.block)
+        rows = self.structure.rows_of(model)
+        by_chain, chain_information = self.structure.chain.slopes(rows, self._counts(model, score))
+        shown, entered = _occupancy(model, score)
+        slopes, information = self._source_slopes(model, score, shown, entered)
+        variance = _numbers(model.sources)[2]
+        held_up = shown * variance < 4 * self.penalty.weight * self.penalty.scale
+        lasting = (shown > LONG_RUN * entered) & (shown > LONG_RUN)
+        return Evaluation(
+            point,
+            score.loglik + self.penalty.value(1 / variance[:, None], np.log(variance)).sum(),
+            score.loglik,
+            np.concatenate([by_chain, *map(Slots.gather, self.slots, slopes)]),
+            np.concatenate([chain_information + 1, *map(Slots.gather, self.slots, information)]),
+            tuple(np.flatnonzero((held_up & ~lasting) | (shown < 2.5)).tolist()),
+        )
+
+    def _counts(self, model: Model, score: Score) -> Floats:
+        own = self.structure.own_initial
+        shares = score.stationary if own else score.stationary + score.initial
+        counts = score.transition
+        if shares.any():
+            counts = counts + chain.counts_through_stationary(
+                model.transition, model.stationary, shares
+            )
+        return np.vstack([counts, score.initial]) if own else counts
+
+    def _source_slopes(
+        self, model: Model, score: Score, shown: Floats, entered: Floats
+    ) -> tuple[list[Floats], list[Floats]]:
+        """Return each source's gradient and information in its location, coef and variance."""
+        mean, coef, variance = _numbers(model.sources)
+        forgetting = (1 - coef) * (1 + coef)
+        width = np.sqrt(variance / forgetting)
+        by_mean, by_log_width, by_coef = score.sources.T
+        per_location = np.where(self.by_intercept, 1 / (1 - coef), 1.0) / width
+        mean_per_coef = self.by_intercept * mean * (1 + coef) / width
+        pull = self.penalty.weight * self.penalty.scale / variance
+        on_mean = shown * (1 - coef) / (1 + coef) + entered / 2 + 1
+        slopes = [
+            by_mean * per_location,
+            by_coef * forgetting + by_log_width * coef + by_mean * mean_per_coef,
+            by_log_width / 2 + pull - self.penalty.log_weight,
+        ]
+        information = [
+            on_mean * per_location**2,
+            shown * forgetting + entered * coef**2 + 1 + on_mean * mean_per_coef**2,
+            shown / 2 + pull + 1,
+        ]
+        return slopes, information
+
+
+def _numbers(sources: Sequence[Source]) -> Floats:
+    """Return the means, coefs and innovation variances, as three rows."""
+    return np.array([(s.mean, first_coef(s), s.params["variance"]) for s in sources]).T
+
+
+def _occupancy(model: Model, score: Score) -> tuple[Floats, Floats]:
+    """Return how often each source is shown, and how often the chain changes to it."""
+    shows, starts = model.shows, score.initial + score.stationary
+    shown = score.transition.sum(axis=0) + starts
+    entered = (score.transition * (shows[:, None] != shows)).sum(axis=0) + starts
+    return np.bincount(shows, shown), np.bincount(shows, entered)

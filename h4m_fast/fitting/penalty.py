@@ -1,0 +1,64 @@
+"""The penalty that keeps variances away from zero, where the likelihood is unbounded."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from h4m_fast.checks import Floats, finite_number
+from h4m_fast.errors import ModelError
+
+SCALE_SAMPLE = 8192
+
+
+class Penalty(NamedTuple):
+    """``-(weight s^2 / v + log_weight log(v / s^2))`` for each variance v, with s^2 = `scale`."""
+
+    weight: float
+    log_weight: float
+    scale: Floats  # (columns,)
+
+    def value(self, inverse_diagonal: Floats, log_determinant: Floats) -> Floats:
+        """Return it for covariances with these inverse diagonals (..., columns) and determinants."""
+        ratios = log_determinant - np.log(self.scale).sum()
+        return -self.weight * (inverse_diagonal @ self.scale) - self.log_weight * ratios
+
+
+def make_penalty(penalty: Any, n: int, scale: Floats) -> Penalty:
+    """Read an estimator's `penalty`, for n samples whose within-regime variance is near `scale`."""
+    if penalty in ("auto", "default"):
+        penalty = 1.0
+    elif penalty is None or penalty == "none":
+        penalty = 0.0
+    elif penalty == "paper":
+        return Penalty(1 / n, 0.0, np.ones_like(scale))
+    if isinstance(penalty, str) or finite_number("penalty", penalty) < 0:
+        raise ModelError(
+            f'penalty must be "auto", "paper", None or a strength of 0 or more; got {penalty!r}'
+        )
+    return Penalty(penalty / n, penalty / n, scale)
+
+
+def level_scale(ordered: Floats, n_regimes: int) -> float:
+    """Estimate a narrow regime's variance from sorted values, by how closely they crowd.
+
+    Runs of neighbours too short to span two regimes make it blind to the distance between them.
+    """
+    picks = ordered[:: max(1, len(ordered) // SCALE_SAMPLE)]
+    if picks[0] == picks[-1]:
+        picks = ordered
+    span = max(1, len(picks) // (8 * n_regimes))
+    widths = picks[span:] - picks[:-span]
+    # A Gaussian with 1 / K of the samples has `span` of them within 2.5 K span / n widths.
+    return float(_low_quantile(widths, 0.1) * len(picks) / (2.5 * n_regimes * span)) ** 2
+
+
+def step_scale(values: Floats) -> float:
+    """Estimate the variance of the innovations from the typical step between samples."""
+    steps = np.abs(np.diff(values))
+    return float(_low_quantile(steps, 0.5)) ** 2 if steps.any() else np.inf
+
+
+def _low_quantile(values: Floats, level: float) -> float:
+    positive = values[values > 0]
+    rank = int(level * len(positive))
+    return np.partition(positive, rank)[rank]

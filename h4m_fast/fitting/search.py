@@ -1,0 +1,93 @@
+"""Find the best of many starts, spending few passes on the poor ones and on a long series."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Protocol
+
+from h4m_fast.errors import FitError
+from h4m_fast.series import Series
+
+ROUGH_TOLERANCE = 0.02  # nats
+SAME_OPTIMUM = 0.3
+
+
+@dataclass
+class Candidate:
+    """Where an optimiser has got to from one start."""
+
+    point: Any  # the optimiser's own form of the parameters
+    value: float = -float("inf")  # the penalised log-likelihood
+    loglik: float = -float("inf")
+    remaining: float = float("inf")  # an estimate of what `value` can still gain
+    n_iter: int = 0
+    converged: bool = False
+    collapsed: tuple[int, ...] = ()  # sources held up only by the penalty
+
+    @property
+    def merit(self) -> tuple[bool, float]:
+        """A collapsed source buys likelihood without describing a regime, so it ranks last."""
+        return not self.collapsed, self.value
+
+
+class Optimiser(Protocol):
+    """Improves candidates, on the whole series or on an excerpt."""
+
+    screening_iterations: int
+
+    def improve(
+        self, candidates: Sequence[Candidate], series: Series, n_iter: int, tol: float, rough: bool
+    ) -> list[Candidate]:
+        """Take up to `n_iter` more iterations from each; `rough` allows a cheaper likelihood."""
+
+
+def search(
+    optimiser: Optimiser,
+    starts: Sequence[Candidate],
+    series: Series,
+    part: Series,
+    n_iter: int,
+    tol: float,
+    verbose: bool,
+) -> Candidate:
+    """Screen `starts` on `part` of the series, and converge the best on all of it."""
+
+    def stage(name: str, chosen: Sequence[Candidate], on: Series, most: int) -> list[Candidate]:
+        final = name == "final"
+        most = max(0, min(most, n_iter - max(candidate.n_iter for candidate in chosen)))
+        results = optimiser.improve(chosen, on, most, tol if final else ROUGH_TOLERANCE, not final)
+        results = [candidate for candidate in results if candidate.value > -float("inf")]
+        if not results:
+            raise FitError("every start led to a likelihood of zero or to a variance of zero")
+        results.sort(key=lambda candidate: candidate.merit, reverse=True)
+        if verbose:
+            values = ", ".join(f"{candidate.value:.3f}" for candidate in results)
+            print(f"{name}, on {on.n} samples: penalised log-likelihood {values}")
+        return results
+
+    best, few = list(starts), optimiser.screening_iterations
+    if len(best) > 1:
+        best = stage("screening", best, part, few)
+        best = _distinct(stage("contenders", _distinct(best)[: 2 + len(best) // 4], part, 5 * few))
+    if len(best) > 1 and part is not series:
+        best = _in_the_running(stage("whole series", best[:3], series, 0))
+        best = stage("run-off", best, series, few // 2) if len(best) > 1 else best
+    return stage("final", best[:1], series, n_iter)[0]
+
+
+def _distinct(ranked: list[Candidate]) -> list[Candidate]:
+    """Drop candidates that have settled on the optimum of a better one."""
+    kept = ranked[:1]
+    for candidate in ranked[1:]:
+        if not (candidate.converged and abs(candidate.value - kept[-1].value) < SAME_OPTIMUM):
+            kept.append(candidate)
+    return kept
+
+
+def _in_the_running(ranked: list[Candidate]) -> list[Candidate]:
+    best = ranked[0]
+    return [
+        candidate
+        for candidate in ranked
+        if candidate.merit[0] == best.merit[0]
+        and candidate.value + 5 * candidate.remaining >= best.value
+    ]
