@@ -11,6 +11,9 @@ those is the latest observation, so a table of log weights needs only these axes
   infinite past stand for "never".
 
 With a sum over merging paths this filters, and with a maximum it finds the best path.
+
+Log weights are kept relative to the leading one. Paths that fall D nats behind and later take the
+lead therefore carry an error near 1e-16 D, which reaches 1e-8 for a sample 1e4 widths out.
 """
 
 from __future__ import annotations
