@@ -1,0 +1,105 @@
+"""The ``h4m`` command.
+
+Commands import what they need when they run, so that ``--help`` and usage errors are quick.
+"""
+
+from __future__ import annotations
+
+import json
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import click
+
+from h4m_fast.errors import H4MError, H4MWarning
+
+
+def _one_line(message: object) -> str:
+    return " ".join(str(message).splitlines())
+
+
+@contextmanager
+def _plain_messages() -> Iterator[None]:
+    """Turn each warning, and any mistake of the user's, into one line on standard error."""
+
+    def show(message: Warning | str, *_: object, **__: object) -> None:
+        click.echo(f"Warning: {_one_line(message)}", err=True)
+
+    with warnings.catch_warnings():
+        warnings.simplefilter("default", H4MWarning)
+        warnings.showwarning = show
+        try:
+            yield
+        except click.UsageError as error:
+            # Without a context, click leaves out its three lines of usage.
+            raise click.UsageError(error.format_message()) from None
+        except H4MError as error:
+            raise click.ClickException(_one_line(error)) from None
+        except OSError as error:
+            if error.filename is None:  # a closed pipe, which click handles
+                raise
+            raise click.ClickException(f"{error.filename}: {error.strerror}") from None
+
+
+class _Commands(click.Group):
+    """A group whose commands all report trouble in the same way."""
+
+    def invoke(self, ctx: click.Context) -> object:
+        with _plain_messages():
+            return super().invoke(ctx)
+
+
+@click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
+def main() -> None:
+    """Fit hidden Markov mixtures of Markov models (H4M) to a recorded series."""
+
+
+@main.command()
+@click.argument("file", type=click.Path(path_type=Path))
+@click.option(
+    "--column",
+    metavar="NAME",
+    help="The column to fit, by name or by position from 1. Needed where several hold numbers.",
+)
+@click.option(
+    "--regimes",
+    metavar="K",
+    type=click.IntRange(min=1),
+    default=2,
+    show_default=True,
+    help="The number of regimes, each an AR(1) source.",
+)
+@click.option(
+    "--method",
+    type=click.Choice(["mle", "split"]),
+    default="mle",
+    show_default=True,
+    help="Maximise the exact likelihood, or the split likelihood of short blocks.",
+)
+@click.option(
+    "--block",
+    metavar="M",
+    type=click.IntRange(min=2),
+    help="Samples per block, for --method split; 2 if not given.",
+)
+@click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not the table.")
+def fit(
+    file: Path, column: str | None, regimes: int, method: str, block: int | None, as_json: bool
+) -> None:
+    """Fit an H4M to one column of the CSV file FILE."""
+    if block is not None and method != "split":
+        raise click.UsageError("--block applies only with --method split")
+
+    from h4m_fast import H4M, report
+    from h4m_fast.files import read_column
+
+    series = read_column(file, column)
+    estimator = H4M(regimes, method=method, block=block).fit(series.to_numpy())
+    result = report.describe(estimator, series)
+    click.echo(json.dumps(result, indent=2) if as_json else report.render(result))
+
+
+if __name__ == "__main__":
+    main(prog_name="h4m")

@@ -1,0 +1,262 @@
+"""The command line: reading files, reporting a fit, and explaining mistakes."""
+
+import json
+import re
+import subprocess
+import sys
+import warnings
+from types import SimpleNamespace
+
+import numpy as np
+import pandas as pd
+import pytest
+from click.testing import CliRunner
+
+import h4m_fast as h4m
+from h4m_fast import report
+from h4m_fast.cli import main
+from h4m_fast.errors import DataError, H4MWarning
+from h4m_fast.files import read_column
+
+NAN = np.nan
+VALUES = [1.5, -2.0, 4.25, 0.5]
+TRUTH = h4m.Model([h4m.AR(0.5, 0.0, 1.0), h4m.AR(0.7, 3.0, 0.5)], [[0.95, 0.05], [0.1, 0.9]])
+
+
+@pytest.fixture
+def write(tmp_path):
+    def write(content):
+        path = tmp_path / "data.csv"
+        path.write_bytes(content if isinstance(content, bytes) else content.encode())
+        return path
+
+    return write
+
+
+@pytest.fixture
+def z():
+    return TRUTH.sample(600, random_state=1)[0]
+
+
+@pytest.fixture
+def recording(write, z):
+    return write(pd.DataFrame({"time": np.arange(len(z)) / 10, "current": z}).to_csv(index=False))
+
+
+def run(*args):
+    return CliRunner().invoke(main, ["fit", *map(str, args)])
+
+
+# Reading
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        pytest.param("1.5\n-2\n4.25\n0.5\n", id="no header"),
+        pytest.param("\ufeff1.5\r\n-2\r\n4.25\r\n0.5", id="byte-order mark and CRLF"),
+        pytest.param("x\r1.5\r-2\r4.25\r0.5\r", id="CR"),
+        pytest.param("\n\nx\n\n1.5\n-2\n4.25\n0.5\n\n\n", id="blank lines around"),
+        pytest.param('"x"\n"1.5"\n"-2"\n"4.25e0"\n"+.5"\n', id="quoted"),
+        pytest.param("t , I (µA)\n0 , 1.5 \n1 , -2 \n5 , 4.25\n6 , 0.5\n", id="uneven named time"),
+        pytest.param("0,1.5\n2,-2\n4,4.25\n6,0.5\n", id="time and no header"),
+        pytest.param(",0\n0,1.5\n1,-2\n2,4.25\n3,0.5\n", id="pandas' default header"),
+        pytest.param("t,2024\n0,1.5\n1,-2\n2,4.25\n3,0.5\n", id="a number as a name"),
+        pytest.param("n,dwell_time\n1,1.5\n2,-2\n3,4.25\n4,0.5\n", id="a signal named time"),
+        pytest.param("x,\n1.5,\n-2,\n4.25,\n0.5,\n,\n", id="trailing commas"),
+        pytest.param(
+            "30/01/2024,DK2,1.5\n31/01/2024,DK2,-2\n01/02/2024,DK2,4.25\n02/02/2024,DK2,0.5\n",
+            id="dates, words and no header",
+        ),
+    ],
+)
+def test_plain_forms_give_the_same_samples(write, content):
+    with warnings.catch_warnings(action="error"):
+        assert read_column(write(content)).tolist() == VALUES
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("t,x\n0,\n1,5\n2,NA \n3,1\n", [NAN, 5, NAN, 1]),
+        ('x\n""\n5\nNaN\n1\n', [NAN, 5, NAN, 1]),
+        ("nan\n5\n1\nnan\n", [NAN, 5, 1, NAN]),
+    ],
+)
+def test_an_empty_cell_is_a_missing_sample(write, content, expected):
+    np.testing.assert_array_equal(read_column(write(content)), expected)
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ("x\n1.5\n-2\n\n4.25\n0.5\n", "empty rows, the first on line 4"),
+        ("t,x\n3,0.5\n2,4.25\n1,-2\n0,1.5\n", "newest first"),
+        ("day,x\n2/2/24,0.5\n1/2/24,4.25\n31/1/24,-2\n30/1/24,1.5\n", "newest first"),
+        ("day,x\n2024-01-02,1.5\n2024-01-01,-2\n2024-01-04,4.25\n2024-01-03,0.5\n", "time order"),
+    ],
+)
+def test_doubtful_rows_are_read_with_a_warning(write, content, message):
+    with pytest.warns(H4MWarning, match=message):
+        assert read_column(write(content)).tolist() == VALUES
+
+
+@pytest.mark.parametrize("column", ["Volts", "volts", "2"])
+def test_a_column_is_chosen_by_name_or_position(write, column):
+    series = read_column(write("amps,Volts\n3,1.5\n1,-2\n2,4.25\n9,0.5\n"), column)
+    assert (series.name, series.tolist()) == ("Volts", VALUES)
+
+
+@pytest.mark.parametrize(
+    ("content", "column", "message"),
+    [
+        ("", None, "is empty"),
+        ("t,x\n", None, "header but no data"),
+        ("t,x\n0,\n1,\n2,\n", "x", "'x' is empty"),
+        ("t,a,b\n0,3,1\n1,1,5\n2,2,2\n", None, "could be the signal: 'a', 'b';"),
+        ("t,a\n0,3\n1,1\n", "b", "no column 'b'; the columns are 't', 'a'"),
+        ("a,a\n0,3\n1,1\n", "a", "by position: 1 or 2"),
+        ("a,b\nup,down\nup,up\n", None, "no column of numbers"),
+        ("\nx\n5\n\n2\noops\n3\n", None, "line 6: 'oops'"),
+        ("t,x\n0,3\n1,oops\n2,1\n3,2\n", None, "line 3: 'oops'"),
+        ("x\n1\n-inf\n2\n", None, "line 3: '-inf' .* not a finite number"),
+        ("\u22121.5\n2\n3\n", None, "line 1: .*plain numbers"),
+        ("#DIV/0!\n2\n3\n9\n", None, "line 1: '#DIV/0!'"),
+        ("about 2.5\n2\n3\n9\n", None, "line 1: 'about 2.5'"),
+        ("time\n0\n1\n2\n", None, "other than time"),
+        ("x,label\n$3,0\n$1,1\n$2,0\n", None, "could be the signal: 'x', 'label'"),
+        ("t;x\n0;1,5\n1;2,5\n", None, "semicolons"),
+        ("0\t1.5\n1\t2.5\n", None, "tabs"),
+        ("t x\n0 1.5\n1 2.5\n", None, "not spaces"),
+        ("x\n1,5\n2,25\n", None, "line 2 has 2 cells.*decimal point"),
+        ("1,5\n-2,75\n0,25\n", None, "decimal point"),
+        ('x\n"1,5"\n"2,25"\n', None, "line 2: '1,5'.*decimal point"),
+        ("Run 7\nt,x\n0,1.5\n1,2.5\n", None, "title"),
+        ("Run 7,\nt,x\n0,3\n1,1\n2,2\n3,0\n", None, "title"),
+        ("t,x\n0,3\n1,1\n2,2\nTotal,6\n", None, "line 5: 'Total'"),
+        ("x\n" + "1\n" * 300 + "1,5\n", None, "line 302"),
+        ("x\n1\n2\n".encode("utf-16"), None, "not UTF-8"),
+        ("I (µA)\n1\n2\n".encode("cp1252"), None, "not UTF-8"),
+    ],
+    ids=lambda value: repr(value)[:30],
+)
+@pytest.mark.filterwarnings("ignore:skipped empty rows")
+def test_other_files_are_refused_with_the_cause(write, content, column, message):
+    with pytest.raises(DataError, match=message):
+        read_column(write(content), column)
+
+
+def test_a_real_file_with_no_header_keeps_its_first_sample(shared):
+    series = read_column(shared / "data" / "as-found" / "raw unseen biological data.csv")
+    assert (len(series), series[0]) == (10_001, -0.859013)
+
+
+# Reporting
+
+
+def printed(text, name):
+    (line,) = re.findall(rf"^{re.escape(name)}  +(.*)$", text, re.MULTILINE)
+    return np.array(line.split(), dtype=float)
+
+
+def describe(model):
+    fit = SimpleNamespace(model_=model, method="mle", block=None, loglik_=-1.0, converged_=False)
+    return report.describe(fit, pd.Series([1.0, NAN, 2.0], name="x"))
+
+
+@pytest.mark.parametrize(("offset", "scale"), [(0, 1), (0, 1e-12), (0, 1e15), (1e9, 1), (-5, 1e-7)])
+def test_the_table_resolves_levels_at_any_scale_and_offset(offset, scale):
+    means = offset + scale * np.array([0.1, 1.5])
+    sources = [h4m.AR(0.5, mean / 2, 0.75 * scale**2) for mean in means]
+    text = report.render(describe(h4m.Model(sources, [[0.9, 0.1], [0.3, 0.7]])))
+    np.testing.assert_allclose(printed(text, "mean"), means, rtol=0, atol=0.06 * scale)
+    np.testing.assert_allclose(printed(text, "sd"), scale, rtol=1e-3)
+    np.testing.assert_allclose(printed(text, "occupancy"), [0.75, 0.25], rtol=1e-3)
+    np.testing.assert_allclose(printed(text, "mean dwell (samples)"), [10, 10 / 3], rtol=1e-3)
+    assert max(map(len, text.splitlines())) <= 80
+
+
+def test_the_table_shows_rare_exits_gaps_and_failure():
+    text = report.render(describe(h4m.Model(TRUTH.sources, [[1 - 2e-7, 2e-7], [0.5, 0.5]])))
+    stay, leave = printed(text, "from regime 0")
+    np.testing.assert_allclose([1 - stay, leave], 2e-7, rtol=0.05)
+    assert "3 (1 missing)" in text
+    assert re.search(r"converged +NO", text)
+
+
+def test_a_regime_that_never_leaves_is_valid_json():
+    fit = describe(h4m.Model([h4m.Normal()], [[1.0]]))
+    assert json.loads(json.dumps(fit, allow_nan=False))["regimes"][0]["mean_dwell"] is None
+    assert "never leaves" in report.render(fit)
+
+
+# The command
+
+
+@pytest.mark.parametrize(
+    ("options", "settings"),
+    [
+        ([], {}),
+        (["--method", "split", "--block", 4], {"method": "split", "block": 4}),
+        (["--regimes", 1], {"n_components": 1}),
+    ],
+)
+def test_json_holds_the_librarys_fit(recording, z, options, settings):
+    result = run(recording, "--json", *options)
+    assert result.exit_code == 0
+    fit, expected = json.loads(result.stdout), h4m.H4M(**settings).fit(z)
+    assert (fit["n_samples"], fit["converged"]) == (len(z), True)
+    assert fit["loglik"] == pytest.approx(expected.loglik_, abs=1e-3)
+    np.testing.assert_allclose(fit["model"]["transition"], expected.model_.transition, atol=1e-3)
+
+
+def test_the_table_is_near_the_truth(recording):
+    result = run(recording)
+    assert (result.exit_code, result.stderr) == (0, "")
+    np.testing.assert_allclose(printed(result.stdout, "mean"), [0, 10], atol=0.6)
+
+
+def test_a_warning_is_one_line_and_leaves_the_json_clean(recording):
+    recording.write_text(recording.read_text().replace("\n0.3,", "\n\n0.3,"))
+    result = run(recording, "--json")
+    assert re.fullmatch(r"Warning: skipped empty rows.*\n", result.stderr)
+    assert json.loads(result.stdout)["n_samples"] == 600
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        (["--column", "voltage"], "no column 'voltage'"),
+        (["--regimes", 0], "--regimes"),
+        (["--method", "em"], "--method"),
+        (["--block", 4], "only with --method split"),
+        (["--regimes", 3], "split"),
+        (["--regimes", 4, "--method", "split", "--block", 200], "block"),
+    ],
+)
+def test_a_bad_option_gets_one_line(recording, options, message):
+    result = run(recording, *options)
+    assert result.exit_code != 0
+    assert result.stdout == ""
+    assert re.fullmatch(rf"Error: .*{message}.*\n", result.stderr)
+
+
+def test_a_missing_file_and_a_constant_series_get_one_line(tmp_path, write):
+    for path, message in [
+        (tmp_path / "absent.csv", "No such file"),
+        (write("7\n" * 50), "constant"),
+    ]:
+        result = run(path)
+        assert result.exit_code == 1
+        assert re.fullmatch(rf"Error: .*{message}.*\n", result.stderr)
+
+
+def test_help_runs_as_a_module_without_loading_pandas():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "h4m_fast.cli", "fit", "--help"],
+        capture_output=True,
+        text=True,
+        check=True,
+    )
+    assert "Usage: h4m fit" in done.stdout
+    assert "pandas" not in done.stderr
