@@ -1,0 +1,33 @@
+"""Threads and start-up."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from collections.abc import Iterator
+from dataclasses import replace
+
+from bench import contenders, machine
+from bench.data import paper_series
+from bench.harness import Contender, Result, UnavailableError, race
+
+
+def threads(quick: bool) -> Iterator[Result]:
+    """Exact log-likelihood on two threads against one; the answers must be identical."""
+    if machine.cores() < 2:
+        raise UnavailableError("needs two cores")
+    model, z = paper_series(500_000 if quick else 10_000_000)
+    one = replace(contenders.loglik(model, z), name="one thread")
+    serial = one.call()
+    two = replace(one, name="loglik on two threads", threads=2, check=lambda x: x == serial)
+    yield race(two, one, faster=1.7, n=len(z))
+
+
+def import_time(quick: bool) -> Iterator[Result]:
+    """Importing the package against importing NumPy, each in a new process."""
+    yield race(_importing("h4m_fast"), _importing("numpy"), slower=2)
+
+
+def _importing(module: str) -> Contender:
+    command = [sys.executable, "-c", f"import {module}"]
+    return Contender(f"import {module}", lambda: subprocess.call(command), lambda code: code == 0)

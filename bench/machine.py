@@ -1,0 +1,41 @@
+"""What the figures were measured on."""
+
+from __future__ import annotations
+
+import os
+import platform
+import re
+from importlib import metadata
+from pathlib import Path
+
+import _h4m_kernels
+
+_PACKAGES = ("h4m-fast", "numpy", "scipy", "statsmodels", "hmmlearn")
+
+
+def cores() -> int:
+    """Return the number of cores that this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def describe() -> dict[str, str]:
+    """Return the processor, the kernels in use and the software's versions."""
+    return {
+        "processor": f"{_processor()}, {cores()} cores",
+        "kernels": _h4m_kernels.active_name(),
+        "system": f"{platform.platform()}, Python {platform.python_version()}",
+        "packages": ", ".join(f"{name} {_version(name)}" for name in _PACKAGES),
+    }
+
+
+def _processor() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    name = cpuinfo.exists() and re.search(r"model name\s*: (.+)", cpuinfo.read_text())
+    return name[1] if name else platform.processor() or platform.machine()
+
+
+def _version(package: str) -> str:
+    try:
+        return metadata.version(package)
+    except metadata.PackageNotFoundError:
+        return "(not installed)"

@@ -1,0 +1,95 @@
+"""Other libraries as contenders.
+
+None of them has this model, so their answers cannot equal ours. Each gets the parameters of its
+own model that are nearest to ours, and its log-likelihood is checked for being sane.
+"""
+
+from __future__ import annotations
+
+import importlib
+import warnings
+from types import ModuleType
+from typing import Any
+
+import numpy as np
+
+import h4m_fast as h4m
+from bench.harness import Contender, UnavailableError, close
+
+_OTHER_MODEL = "{}: our answer is checked against the reference, and theirs for being sane"
+_HAMILTON = _OTHER_MODEL.format("statsmodels has Hamilton's model")
+
+
+def statsmodels_loglik(model: h4m.Model, z: np.ndarray) -> Contender:
+    """Time ``MarkovAutoregression.loglike``, with the model object built beforehand."""
+    peer = _markov_autoregression(z)
+    params = np.array(
+        [
+            *model.transition[:, 0],
+            *(source.mean for source in model.sources),
+            *(source.variance for source in model.sources),
+            *(source.coef[0] for source in model.sources),
+        ]
+    )
+    return Contender(
+        "statsmodels loglike",
+        lambda: peer.loglike(params),
+        lambda total: _is_sane(total, model, z),
+        note=_HAMILTON,
+    )
+
+
+def statsmodels_fit(truth: h4m.Model, z: np.ndarray) -> Contender:
+    """Time ``MarkovAutoregression.fit`` with its defaults."""
+    peer = _markov_autoregression(z)
+
+    def fit() -> float:
+        with warnings.catch_warnings(action="ignore"):
+            return peer.fit().llf
+
+    return Contender(
+        "statsmodels fit", fit, lambda total: _is_sane(total, truth, z), note=_HAMILTON
+    )
+
+
+def hmmlearn_score(model: h4m.Model, z: np.ndarray) -> Contender:
+    """Time ``GaussianHMM.score`` for the HMM with the same chain and marginal law."""
+    peer = _require("hmmlearn.hmm").GaussianHMM(len(model.sources), implementation="scaling")
+    peer.startprob_ = np.array(model.initial)
+    peer.transmat_ = np.array(model.transition)
+    peer.means_ = np.array([[source.mean] for source in model.sources])
+    peer.covars_ = np.array([[source.stationary_variance] for source in model.sources])
+    column = z[:, None]
+    return Contender(
+        "hmmlearn score",
+        lambda: peer.score(column),
+        lambda total: _is_sane(total, model, z),
+        note=_OTHER_MODEL.format("hmmlearn has a Gaussian HMM"),
+    )
+
+
+def numpy_normals(n: int) -> Contender:
+    """Time ``Generator.standard_normal``, the floor for simulating `n` samples."""
+    return Contender(
+        "Generator.standard_normal",
+        lambda: np.random.default_rng(0).standard_normal(n),
+        lambda draws: close(draws.std(), 1, 0.05),
+    )
+
+
+def _is_sane(total: float, truth: h4m.Model, z: np.ndarray) -> bool:
+    """Tell whether a log-likelihood lies between one normal's and, nearly, the true model's."""
+    one_normal = -0.5 * len(z) * (np.log(2 * np.pi * z.var()) + 1)
+    return one_normal < total < truth.loglik(z) + 10
+
+
+def _markov_autoregression(z: np.ndarray) -> Any:
+    module = _require("statsmodels.tsa.regime_switching.markov_autoregression")
+    return module.MarkovAutoregression(z, 2, 1, switching_variance=True)
+
+
+def _require(module: str) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ModuleNotFoundError as error:
+        raise UnavailableError(f'needs {error.name}: pip install ".[bench]"') from None

@@ -1,0 +1,93 @@
+"""The benchmark harness's logic, on a pretend clock. Nothing here is really timed."""
+
+import os
+
+import numpy as np
+import pytest
+
+from bench import data, harness
+from bench.cases import CASES
+from bench.harness import Contender, Target, WrongAnswerError, close, judge, race
+
+
+class Track:
+    """Contenders that advance a clock by set amounts and record their calls."""
+
+    def __init__(self):
+        self.now = 0.0
+        self.calls = []
+
+    def runner(self, name, *seconds, answer=1, threads=1):
+        remaining = list(seconds)
+
+        def call():
+            self.calls.append((name, os.environ["OMP_NUM_THREADS"]))
+            self.now += remaining.pop(0) if len(remaining) > 1 else remaining[0]
+            return answer
+
+        return Contender(name, call, lambda x: x == 1, threads)
+
+
+@pytest.fixture
+def track(monkeypatch):
+    track = Track()
+    monkeypatch.setattr(harness, "perf_counter", lambda: track.now)
+    return track
+
+
+@pytest.mark.parametrize(("ours", "theirs", "culprit"), [(2, 1, "ours"), (1, 2, "theirs")])
+def test_a_wrong_answer_is_refused_before_any_timing(track, ours, theirs, culprit):
+    with pytest.raises(WrongAnswerError, match=culprit):
+        race(
+            track.runner("ours", 1, answer=ours), track.runner("theirs", 9, answer=theirs), faster=2
+        )
+    assert len(track.calls) == len(set(track.calls))
+
+
+def test_contenders_alternate_on_their_own_thread_counts(track, monkeypatch):
+    monkeypatch.setenv("OMP_NUM_THREADS", "7")
+    race(track.runner("a", 1, threads=2), track.runner("b", 1), faster=1)
+    assert track.calls == [("a", "2"), ("b", "1")] * (1 + harness.MIN_ROUNDS)
+    assert os.environ["OMP_NUM_THREADS"] == "7"
+
+
+def test_the_best_repeat_counts_and_the_warm_up_does_not(track):
+    result = race(track.runner("a", 1, 5, 2, 3), track.runner("b", 8), faster=3, n=10**9)
+    assert result.seconds == {"a": 2, "b": 8}
+    assert "2.00 against 8.00 ns per sample" in str(result)
+
+
+@pytest.mark.parametrize(
+    ("ours", "theirs", "target", "ratio", "status"),
+    [
+        (1, 4, {"faster": 3}, 4, "met"),
+        (1, 2, {"faster": 3}, 2, "MISS"),
+        (3, 1, {"slower": 4}, 3, "met"),
+        (5, 1, {"slower": 4}, 5, "MISS"),
+    ],
+)
+def test_the_ratio_is_judged_in_the_targets_direction(track, ours, theirs, target, ratio, status):
+    result = race(track.runner("a", ours), track.runner("b", theirs), **target)
+    assert (result.value, result.status) == (ratio, status)
+
+
+def test_nan_and_other_shapes_never_pass():
+    assert judge("figure", np.nan, Target(at_most=1)).status == "MISS"
+    assert not close(np.nan, np.nan, 1)
+    assert not close([1, 1], 1, 1)
+    assert close([1, 2], [1, 2.05], 0.1)
+
+
+def test_a_case_keeps_its_rows_up_to_a_wrong_answer(track):
+    def case(quick):
+        yield judge("first", 1, Target(at_least=1))
+        yield race(track.runner("ours", 1, answer=0), track.runner("theirs", 1), faster=1)
+
+    assert [row.status for row in harness.run(case, quick=True)] == ["met", "WRONG"]
+
+
+def test_a_missing_recording_is_skipped_with_the_reason(monkeypatch, tmp_path):
+    monkeypatch.setattr(data, "RECORDINGS", tmp_path)
+    (row,) = harness.run(CASES["nanopore"], quick=False)
+    assert row.status == "skipped"
+    assert "nanopore_real_nist.csv" in row.label
