@@ -15,7 +15,7 @@ test: $(VENV)/.built $(VENV)/.extra-test
 lint: $(VENV)/.built $(VENV)/.extra-lint
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/cython-lint src
+	PATH="$(BIN):$$PATH" $(BIN)/cython-lint src  # it runs pycodestyle from PATH
 	$(BIN)/mypy h4m_fast
 
 bench: $(VENV)/.built $(VENV)/.extra-bench
