@@ -37,5 +37,9 @@ class ConvergenceWarning(H4MWarning):
     """The fit stopped before it reached an optimum."""
 
 
+class TooLittleDataWarning(H4MWarning):
+    """There are no more samples than free parameters."""
+
+
 class DegenerateRegimeWarning(H4MWarning):
     """A fitted regime rests on one repeated value, or on too few samples to estimate it."""

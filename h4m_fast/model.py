@@ -12,7 +12,7 @@ from h4m_fast.checks import Floats, Ints, Seed, frozen, generator, whole_number
 from h4m_fast.engine import exact, split
 from h4m_fast.engine.spec import Spec
 from h4m_fast.errors import DataError, ModelError
-from h4m_fast.series import Series, as_series
+from h4m_fast.series import Series, SeriesLike, as_series
 from h4m_fast.sources import Source, Value, first_coef
 
 
@@ -192,7 +192,7 @@ class Model(Value):
             z[times] = source._sample_at(times, rng)
         return z, regimes
 
-    def loglik(self, z: ArrayLike, lengths: ArrayLike | None = None) -> float:
+    def loglik(self, z: SeriesLike, lengths: ArrayLike | None = None) -> float:
         """Return the log-density of the whole series.
 
         Parameters
@@ -207,7 +207,7 @@ class Model(Value):
         return exact.loglik(self._spec, self._series(z, lengths))
 
     def split_loglik(
-        self, z: ArrayLike, lengths: ArrayLike | None = None, *, block: int = 2
+        self, z: SeriesLike, lengths: ArrayLike | None = None, *, block: int = 2
     ) -> float:
         """Return the split log-likelihood: the sum of the log-densities of consecutive blocks.
 
@@ -227,7 +227,7 @@ class Model(Value):
         """
         return split.loglik(self._spec, self._series(z, lengths), whole_number("block", block, 1))
 
-    def filter(self, z: ArrayLike, lengths: ArrayLike | None = None) -> Any:
+    def filter(self, z: SeriesLike, lengths: ArrayLike | None = None) -> Any:
         """Return the probability of each regime, given the samples up to and including each one.
 
         Parameters
@@ -242,7 +242,7 @@ class Model(Value):
         series = self._series(z, lengths)
         return series.label(exact.filter(self._spec, series), "regime")
 
-    def smooth(self, z: ArrayLike, lengths: ArrayLike | None = None) -> Any:
+    def smooth(self, z: SeriesLike, lengths: ArrayLike | None = None) -> Any:
         """Return the probability of each regime at each sample, given the whole series.
 
         Parameters
@@ -257,7 +257,7 @@ class Model(Value):
         series = self._series(z, lengths)
         return series.label(exact.smooth(self._spec, series), "regime")
 
-    def decode(self, z: ArrayLike, lengths: ArrayLike | None = None) -> Any:
+    def decode(self, z: SeriesLike, lengths: ArrayLike | None = None) -> Any:
         """Return the most likely path of regimes, unobserved samples included.
 
         Parameters

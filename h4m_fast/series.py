@@ -2,9 +2,10 @@
 
 import sys
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from h4m_fast.checks import Bools, Floats, Ints
 from h4m_fast.errors import DataError
@@ -83,6 +84,9 @@ class Series:
         if values.ndim == 1:
             return pandas.Series(values, index=self.index, name=name, copy=False)
         return pandas.DataFrame(values, index=self.index, copy=False).rename_axis(columns=name)
+
+
+SeriesLike: TypeAlias = "ArrayLike | Series"
 
 
 def as_series(data: Any, lengths: Any = None) -> Series:

@@ -146,7 +146,7 @@ class Normal(Source):
 
     @property
     def params(self) -> dict[str, float]:
-        """``mean`` and ``variance``; for a vector, ``mean[c]`` and ``variance[c,d]`` with c <= d."""
+        """``mean`` and ``variance``; for a vector, ``mean[c]`` and ``variance[c,d]``, c <= d."""
         if self.n_columns == 1:
             return {"mean": self.mean, "variance": self.variance}
         upper = zip(*np.triu_indices(self.n_columns), strict=True)

@@ -24,7 +24,7 @@ def require_cover(sources: Sequence[Source]) -> None:
     if not covers(sources):
         raise LimitError(
             "the full likelihood covers two sources, or one AR source among i.i.d. ones; for "
-            f'these {len(sources)} sources, use the split likelihood (method="split")'
+            f'these {len(sources)} sources, use the split likelihood (method="split", or --method split)'
         )
 
 
@@ -52,7 +52,9 @@ def score(spec: Spec, series: Series, accuracy: float = ACCURACY) -> Score:
     pairs = np.zeros_like(recursion.log_moves)
     pairs[0] = sums[: size**2].reshape(size, size)
     cells = series.steps.kinds[:, None] * size**2 + np.arange(size**2)
-    pairs.flat += np.bincount(cells.ravel(), recursion.break_pairs.ravel(), pairs.size)
+    pairs += np.bincount(cells.ravel(), recursion.break_pairs.ravel(), pairs.size).reshape(
+        pairs.shape
+    )
     counts, starts = recursion.moves.counts(pairs)
     sources = sums[size**2 :].reshape(len(spec.sources), -1)
     return Score(total, counts, starts.sum(axis=0), np.zeros(size), sources)

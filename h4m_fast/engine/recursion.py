@@ -102,15 +102,21 @@ class H4MRecursion:
         steps = self.steps.breaks, self.steps.kinds, self.steps.gaps
         mode = self.kernels.Mode[self.mode]
         impossible = careful.run(
-            steps, stretch, mode, self.accuracy, totals, seams, rows, self.break_pairs
+            steps,
+            stretch,
+            mode,
+            self.accuracy,
+            totals,
+            seams,
+            rows,
+            self.path[lo:hi],
+            self.break_pairs,
         )
         if impossible >= 0:
             raise ImpossibleDataError(
                 f"sample {self.series.times[impossible]} has a density of zero under the model"
             )
-        if self.mode == "DECODE":
-            self.path[lo:hi] = np.einsum("tk,k->t", rows, np.arange(float(self.n_regimes)))
-        elif self.mode == "SCORE":
+        if self.mode == "SCORE":
             scores = totals[FIRST_SUM + self.n_regimes**2 :].reshape(-1, 3)
             self._add_own_scores(x[:, lo - begin : hi - begin], rows, scores)
 

@@ -57,7 +57,7 @@ def _run(
 
     totals, pairs, scores = zip(*run_jobs(run, range(0, series.n, size)), strict=True)
     observed = series.n - (0 if series.missing is None else np.count_nonzero(series.missing))
-    return math.fsum(totals) + int(observed) * offset, moves, sum(pairs), sum(scores)
+    return math.fsum(totals) + int(observed) * offset, moves, np.sum(pairs, 0), np.sum(scores, 0)
 
 
 def _moves(spec: Spec, skips: int) -> Moves:

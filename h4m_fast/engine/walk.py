@@ -51,6 +51,10 @@ class Stretches(NamedTuple):
     totals: Floats
     seams: Floats  # (stretch, its start or its end, quantity, regime)
 
+    def between(self, first: int, stop: int) -> "Stretches":
+        """Return some of them."""
+        return Stretches(self.table[first:stop], self.totals[first:stop], self.seams[first:stop])
+
 
 def walk(recursion: Recursion) -> tuple[float, Floats]:
     """Return the log-likelihood and the recursion's other sums over the whole series."""
@@ -91,10 +95,10 @@ def _recut(
     table, parts, done = stretches.table, [], 0
     for first, stop in np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2):
         lo, hi, margin = table[first, LO], table[stop - 1, HI], margins[first:stop].max()
-        parts.append(Stretches(*(array[done:first] for array in stretches)))
+        parts.append(stretches.between(done, first))
         parts.append(_cut(recursion, lo, hi, margin, bool(careful[first:stop].any())))
         done = stop
-    parts.append(Stretches(*(array[done:] for array in stretches)))
+    parts.append(stretches.between(done, len(table)))
     return Stretches(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))
 
 

@@ -16,6 +16,7 @@ from h4m_fast.errors import (
     DegenerateRegimeWarning,
     ModelError,
     NotFittedError,
+    TooLittleDataWarning,
 )
 from h4m_fast.fitting.search import Candidate
 from h4m_fast.model import Model
@@ -74,7 +75,7 @@ class Estimator(ABC):
             n_parameters_=n_parameters,
             n_features_in_=series.n_columns,
         )
-        _warn_of_trouble(best, order)
+        _warn_of_trouble(best, order, series.steps.values.size, n_parameters)
         return self
 
     def score(self, X: ArrayLike, y: Any = None, *, lengths: ArrayLike | None = None) -> float:
@@ -175,6 +176,15 @@ def _require_variation(series: Series) -> None:
             )
 
 
+def require_samples(series: Series, n_regimes: int) -> None:
+    """Refuse more regimes than the samples can support."""
+    observed = len(series.steps.values)
+    if observed < 2 * n_regimes:
+        raise DataError(
+            f"{n_regimes} regimes need at least {2 * n_regimes} samples, but there are {observed}"
+        )
+
+
 def _canonical_order(model: Model, by_mean: bool) -> Ints:
     means = np.array([np.atleast_1d(source.mean) for source in model.sources]).T
     variances = np.array([np.atleast_2d(s.stationary_variance).diagonal() for s in model.sources]).T
@@ -184,7 +194,13 @@ def _canonical_order(model: Model, by_mean: bool) -> Ints:
     return np.lexsort(keys[::-1])
 
 
-def _warn_of_trouble(best: Candidate, order: Ints) -> None:
+def _warn_of_trouble(best: Candidate, order: Ints, n_values: int, n_parameters: int) -> None:
+    if n_values <= n_parameters:
+        warnings.warn(
+            f"{n_values} values cannot determine {n_parameters} free parameters",
+            TooLittleDataWarning,
+            stacklevel=3,
+        )
     if not best.converged:
         warnings.warn(
             f"the fit stopped after {best.n_iter} iterations without converging; about "

@@ -10,7 +10,7 @@ from numpy.typing import ArrayLike
 from h4m_fast.checks import Seed, finite_number, generator, one_of, whole_number
 from h4m_fast.engine import exact
 from h4m_fast.errors import DataError, LimitError, ModelError
-from h4m_fast.estimators.base import Estimator, Fit
+from h4m_fast.estimators.base import Estimator, Fit, require_samples
 from h4m_fast.fitting.excerpt import excerpt
 from h4m_fast.fitting.labelling import labellings
 from h4m_fast.fitting.objective import Objective, source_names
@@ -125,6 +125,7 @@ class H4M(Estimator):
         if series.n_columns > 1:
             raise DataError(f"H4M fits one column, but the series has shape {series.raw.shape}")
         shows, orders = self._regimes()
+        require_samples(series, len(shows))
         block = self._block(orders)
         n_iter, tol = whole_number("n_iter", self.n_iter, 0), finite_number("tol", self.tol)
         structure = Structure(
@@ -201,7 +202,7 @@ def _as_order(order: Any) -> int:
 
 
 def _orders_of(sources: Any) -> list[int]:
-    for source in sources if np.iterable(sources) else [None]:
+    for source in sources if np.iterable(sources) else [sources]:
         known = source in (AR, Normal) or isinstance(source, AR | Normal)
         if not known or source.n_columns > 1:
             raise ModelError(

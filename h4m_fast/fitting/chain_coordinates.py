@@ -33,7 +33,7 @@ class ChainCoordinates:
         forbidden = {name: 0.0 for name, ok in zip(names, allowed.flat, strict=False) if not ok}
         slots = constraints.slots(names, forbidden)
         index, self.fixed = (
-            slots.index.reshape(-1, size),
+            slots.slot.reshape(-1, size),
             np.nan_to_num(slots.fixed).reshape(-1, size),
         )
         self.room = 1 - self.fixed.sum(axis=1)

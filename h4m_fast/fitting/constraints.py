@@ -12,22 +12,22 @@ from h4m_fast.errors import ModelError
 class Slots(NamedTuple):
     """Where each of some parameters gets its value."""
 
-    index: Ints  # of its free coordinate, shared with those tied to it; -1 if it is fixed
+    slot: Ints  # of its free coordinate, shared with those tied to it; -1 if it is fixed
     fixed: Floats  # its value if it is fixed, else NaN
 
     @property
     def size(self) -> int:
         """The number of free coordinates."""
-        return int(self.index.max(initial=-1)) + 1
+        return int(self.slot.max(initial=-1)) + 1
 
     def gather(self, values: Floats) -> Floats:
         """Add up, for each coordinate, the `values` of its parameters."""
-        free = self.index >= 0
-        return np.bincount(self.index[free], values[free], self.size).astype(np.float64)
+        free = self.slot >= 0
+        return np.bincount(self.slot[free], values[free], self.size).astype(np.float64)
 
     def scatter(self, coordinates: Floats) -> Floats:
         """Return each parameter's value."""
-        return np.where(self.index >= 0, np.append(coordinates, 0)[self.index], self.fixed)
+        return np.where(self.slot >= 0, np.append(coordinates, 0)[self.slot], self.fixed)
 
 
 class Constraints:

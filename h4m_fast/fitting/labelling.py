@@ -20,7 +20,7 @@ def labellings(z: Floats, count: int, rng: np.random.Generator) -> Iterator[Ints
     spread = np.log(moving_average(np.abs(z - moving_average(z, 17)), 17) + 0.01)
     yield by_level(z, np.quantile(z, ranks))
     yield by_rank(activity, ranks + 0.5 / count)
-    yield by_level(z, np.linspace(*np.quantile(z, [0.001, 0.999]), count))
+    yield by_level(z, np.linspace(np.quantile(z, 0.001), np.quantile(z, 0.999), count))
     yield by_rank(np.abs(z), 1 - 0.15 ** np.arange(1, count + 1) ** 0.5)
     yield by_rank(moving_average(activity, 17) - spread, ranks + 0.5 / count)
     yield by_rank(level, ranks + 0.5 / count)

@@ -20,7 +20,8 @@ from h4m_fast.series import Series
 from h4m_fast.sources import AR, Normal, Source, first_coef
 
 ROUGH_ACCURACY = 1e-7
-LARGEST_COEF = 0.99999
+# The cost grows without bound near a unit root, which is where poor starts tend to go.
+LARGEST_COEF, LARGEST_ROUGH_COEF = 0.99999, 0.998
 STRIDE = 3.0  # how far one round of the optimiser may move a logarithm, or a mean in widths
 LONG_RUN = 10  # a flat stretch this long may be a real regime
 
@@ -38,12 +39,9 @@ class Evaluation(NamedTuple):
     loglik: float
     gradient: Floats
     information: Floats  # of each coordinate if the regimes were known
+    remaining: float  # the gain from a Newton step on each coordinate that can move
+    blocked: float  # the same for the coefs that press on their limit
     collapsed: tuple[int, ...]
-
-    @property
-    def remaining(self) -> float:
-        """The gain from a Newton step on each coordinate."""
-        return float((self.gradient**2 / self.information).sum() / 2)
 
 
 class Objective:
@@ -109,7 +107,7 @@ class Objective:
         ]
         return self.structure.model(sources, self.structure.chain.decode(rows))
 
-    def bounds(self, point: Floats) -> tuple[Floats, Floats]:
+    def bounds(self, point: Floats, rough: bool) -> tuple[Floats, Floats]:
         """Return a box around a point, inside which models are valid and not absurd."""
         sources, locations = self.decode(point).sources, self.slots[0]
         widths = np.sqrt([source.stationary_variance for source in sources])
@@ -117,8 +115,8 @@ class Objective:
         reach[self.parts[1]] *= locations.gather(widths) / locations.gather(np.ones(len(widths)))
         reach[self.parts[2]] /= 2
         lower, upper = point - reach, point + reach
+        limit = np.maximum(_coef_limit(rough), np.abs(point[self.parts[2]]))
         for bound in (lower, upper):
-            limit = np.arctanh(LARGEST_COEF)
             bound[self.parts[2]] = bound[self.parts[2]].clip(-limit, limit)
             bound[self.parts[0]] = bound[self.parts[0]].clip(np.log(SMALLEST_PROBABILITY), 200)
         return lower, upper
@@ -137,12 +135,22 @@ class Objective:
         variance = _numbers(model.sources)[2]
         held_up = shown * variance < 4 * self.penalty.weight * self.penalty.scale
         lasting = (shown > LONG_RUN * entered) & (shown > LONG_RUN)
+        gradient = np.concatenate([by_chain, *map(Slots.gather, self.slots, slopes)])
+        scales = np.concatenate(
+            [chain_information + 1, *map(Slots.gather, self.slots, information)]
+        )
+        gains, coefs = gradient**2 / scales / 2, self.parts[2]
+        pressing = point[coefs] * np.sign(gradient[coefs]) > _coef_limit(rough) - 1e-9
+        blocked = gains[coefs][pressing].sum()
+        gains[coefs][pressing] = 0
         return Evaluation(
             point,
             score.loglik + self.penalty.value(1 / variance[:, None], np.log(variance)).sum(),
             score.loglik,
-            np.concatenate([by_chain, *map(Slots.gather, self.slots, slopes)]),
-            np.concatenate([chain_information + 1, *map(Slots.gather, self.slots, information)]),
+            gradient,
+            scales,
+            gains.sum(),
+            blocked,
             tuple(np.flatnonzero((held_up & ~lasting) | (shown < 2.5)).tolist()),
         )
 
@@ -181,6 +189,10 @@ class Objective:
         return slopes, information
 
 
+def _coef_limit(rough: bool) -> float:
+    return np.arctanh(LARGEST_ROUGH_COEF if rough else LARGEST_COEF)
+
+
 def _numbers(sources: Sequence[Source]) -> Floats:
     """Return the means, coefs and innovation variances, as three rows."""
     return np.array([(s.mean, first_coef(s), s.params["variance"]) for s in sources]).T
@@ -191,4 +203,5 @@ def _occupancy(model: Model, score: Score) -> tuple[Floats, Floats]:
     shows, starts = model.shows, score.initial + score.stationary
     shown = score.transition.sum(axis=0) + starts
     entered = (score.transition * (shows[:, None] != shows)).sum(axis=0) + starts
-    return np.bincount(shows, shown), np.bincount(shows, entered)
+    members = np.arange(len(model.sources))[:, None] == shows
+    return members @ shown, members @ entered

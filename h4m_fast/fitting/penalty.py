@@ -18,7 +18,7 @@ class Penalty(NamedTuple):
     scale: Floats  # (columns,)
 
     def value(self, inverse_diagonal: Floats, log_determinant: Floats) -> Floats:
-        """Return it for covariances with these inverse diagonals (..., columns) and determinants."""
+        """Return it for covariances whose inverses have these diagonals, (..., columns)."""
         ratios = log_determinant - np.log(self.scale).sum()
         return -self.weight * (inverse_diagonal @ self.scale) - self.log_weight * ratios
 

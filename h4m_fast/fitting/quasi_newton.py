@@ -48,9 +48,9 @@ class QuasiNewton:
             best.point,
             best.value,
             best.loglik,
-            best.remaining,
+            best.remaining + best.blocked,
             start.n_iter + taken,
-            best.remaining < tol,
+            best.remaining + best.blocked < tol,
             best.collapsed,
         )
 
@@ -61,7 +61,7 @@ class QuasiNewton:
 
         unit = start.information**-0.5
         lower, upper = (
-            (bound - start.point) / unit for bound in self.objective.bounds(start.point)
+            (bound - start.point) / unit for bound in self.objective.bounds(start.point, rough)
         )
         best, reached = start, np.zeros(len(unit))
 
@@ -75,7 +75,9 @@ class QuasiNewton:
             return start.value - here.value, -here.gradient * unit
 
         def check(intermediate_result: Any) -> None:
-            boxed_in = ((reached <= lower) & (lower < 0)) | ((reached >= upper) & (upper > 0))
+            boxed_in = ((reached <= lower) & (lower < -1e-6)) | (
+                (reached >= upper) & (upper > 1e-6)
+            )
             if best.remaining < tol or boxed_in.any():
                 raise StopIteration
 

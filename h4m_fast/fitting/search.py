@@ -9,6 +9,7 @@ from h4m_fast.series import Series
 
 ROUGH_TOLERANCE = 0.02  # nats
 SAME_OPTIMUM = 0.3
+HOPELESS = 0.2  # nats per sample behind the best, after screening
 
 
 @dataclass
@@ -66,10 +67,11 @@ def search(
 
     best, few = list(starts), optimiser.screening_iterations
     if len(best) > 1:
-        best = stage("screening", best, part, few)
-        best = _distinct(stage("contenders", _distinct(best)[: 2 + len(best) // 4], part, 5 * few))
+        best = _in_the_running(stage("screening", best, part, few), HOPELESS * part.n)
+        best = stage("contenders", _distinct(best)[: 2 + len(starts) // 4], part, 5 * few)
+        best = _distinct(best)
     if len(best) > 1 and part is not series:
-        best = _in_the_running(stage("whole series", best[:3], series, 0))
+        best = _in_the_running(stage("whole series", best[:3], series, 0), 0)
         best = stage("run-off", best, series, few // 2) if len(best) > 1 else best
     return stage("final", best[:1], series, n_iter)[0]
 
@@ -83,11 +85,12 @@ def _distinct(ranked: list[Candidate]) -> list[Candidate]:
     return kept
 
 
-def _in_the_running(ranked: list[Candidate]) -> list[Candidate]:
+def _in_the_running(ranked: list[Candidate], slack: float) -> list[Candidate]:
+    """Drop candidates that trail by more than they can be expected to gain."""
     best = ranked[0]
     return [
         candidate
         for candidate in ranked
         if candidate.merit[0] == best.merit[0]
-        and candidate.value + 5 * candidate.remaining >= best.value
+        and candidate.value + 5 * candidate.remaining + slack >= best.value
     ]

@@ -162,7 +162,9 @@ cdef class H4MLanes(Lanes):
             step.own[k] = splat(1)
             if self.is_iid(k):
                 x = self.standardised(self.shows[k], t)
-                step.own[k] = self.sources[self.shows[k], HEIGHT] * vexp(-0.5 * x * x)
+                x = -0.5 * x * x
+                exp_all(&x, 1)
+                step.own[k] = self.sources[self.shows[k], HEIGHT] * x
 
     cdef inline void age_rows(self, Py_ssize_t t, Step* step) noexcept nogil:
         """Age each row, and leave the doubt of its return in `scratch`."""

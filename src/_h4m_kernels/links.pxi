@@ -22,6 +22,7 @@ cdef enum:  # the columns of a table of links
 cdef struct Link:
     vec rho
     vec precision
+    vec curvature  # -precision / 2
     vec slope
     vec height
 
@@ -30,6 +31,7 @@ cdef inline Link make_link(vec rho, vec variance, vec slope, double height) noex
     cdef Link link
     link.rho = rho
     link.precision = splat(1) / variance
+    link.curvature = -0.5 * link.precision
     link.slope = slope
     link.height = height * vsqrt(link.precision)
     return link
@@ -43,9 +45,10 @@ cdef inline Link stationary_link(double height) noexcept nogil:
     return make_link(splat(0), splat(1), splat(0), height)
 
 
-cdef inline vec link_density(const Link* link, vec x, vec z) noexcept nogil:
+cdef inline vec link_exponent(const Link* link, vec x, vec z) noexcept nogil:
+    """Q(x, z) is the link's height times the exponential of this."""
     cdef vec error = z - link.rho * x
-    return link.height * vexp(-0.5 * link.precision * error * error)
+    return link.curvature * error * error
 
 
 cdef inline void add_link_scores(

@@ -22,17 +22,18 @@ cdef inline double maximum(const double* terms, Py_ssize_t count) noexcept nogil
 
 cdef double exponentiate(double* terms, Py_ssize_t count, double top) noexcept nogil:
     """Replace each term by exp(term - top) and return their sum."""
-    cdef Py_ssize_t i, whole = count - count % LANES
-    cdef vec powers, totals = splat(0)
+    cdef Py_ssize_t i, whole = count // LANES
+    cdef vec* vectors = <vec*> terms
     cdef double total = 0
-    for i in range(whole // LANES):
-        powers = vexp((<vec*> terms)[i] - top)
-        (<vec*> terms)[i] = powers
-        totals = totals + powers
-    for i in range(whole, count):
+    if whole:
+        for i in range(whole):
+            vectors[i] -= top
+        exp_all(vectors, whole)
+        total = sum_lanes(sum_of(vectors, whole))
+    for i in range(whole * LANES, count):
         terms[i] = 1 if terms[i] == top else exp(terms[i] - top)
         total += terms[i]
-    return total + sum_lanes(totals)
+    return total
 
 
 cdef inline double combine(double* terms, Py_ssize_t count, bint hard) noexcept nogil:

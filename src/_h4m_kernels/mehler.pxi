@@ -89,9 +89,12 @@ cdef inline void evaluate_densities(const Memory* memory, Py_ssize_t t, vec* out
     cdef const vec* x = memory.x + t
     cdef vec z = x[0], oldest = x[-window - 1]
     for lag in range(window):
-        out[lag] = link_density(links + lag, x[-lag - 1], z)
-    out[window] = vexp(-0.25 * z * z)
-    out[window + 1] = vexp(vmin(0.25 * oldest * oldest, splat(LARGEST_BOOST)))
+        out[lag] = link_exponent(links + lag, x[-lag - 1], z)
+    out[window] = -0.25 * z * z
+    out[window + 1] = vmin(0.25 * oldest * oldest, splat(LARGEST_BOOST))
+    exp_all(out, window + 2)
+    for lag in range(window):
+        out[lag] *= links[lag].height
 
 
 cdef struct Return:  # the joint density of a regime's past and of the hidden source showing now

@@ -85,19 +85,34 @@ INLINE vec binary_exponent(vec x) {
     return from_bits((to_bits(x) >> 52) | 0x4330000000000000ULL) - (0x1p52 + 1023);
 }
 
-/* exp(x) to two units in the last place, for x < 709. It is 0 below -708, and for a NaN. */
-INLINE vec vexp(vec x) {
-    vec shifted = x * 1.4426950408889634 + 0x1.8p52; /* its low bits hold round(x / ln 2) */
-    vec k = shifted - 0x1.8p52;
-    vec r = x - k * 6.93147180369123816490e-01 - k * 1.90821492927058770002e-10;
-    vec s = r * r;
-    vec even = (((2.7620088445409746e-07 * s + 2.4801521295954376e-05) * s
-                 + 0.0013888888917213717) * s + 0.04166666666662413) * s + 0.5000000000000001;
-    vec odd = ((((2.510038549551032e-08 * s + 2.7557268459997064e-06) * s
-                 + 0.00019841269863053618) * s + 0.008333333333330062) * s
-               + 0.16666666666666669) * s + 1.0;
-    vec power = odd * r + (even * s + 1.0);
-    return from_bits((to_bits(power) + (to_bits(shifted) << 52)) & ABOVE(x, splat(-708)));
+/* exp of up to four vectors, in place. They advance in step, since one alone would wait on its
+ * own results. The relative error is 1e-15 plus that of rounding x. It needs x < 709, and gives 0
+ * below -708 and for a NaN. */
+INLINE void exp_in_step(vec *x, int count) {
+    static const double terms[] = {
+        2.7620088445409746e-07, 2.763265575933203e-06, 2.4801521295954376e-05,
+        0.0001984119061583585, 0.0013888888917213717, 0.008333333367332009,
+        0.04166666666662413, 0.16666666666615607, 0.5000000000000001,
+        1.0000000000000013, 1.0};
+    vec shifted[4], r[4], sum[4];
+    for (int i = 0; i < count; i++) {
+        shifted[i] = x[i] * 1.4426950408889634 + 0x1.8p52; /* ends in round(x / ln 2) */
+        r[i] = x[i] - (shifted[i] - 0x1.8p52) * 0.6931471805599453;
+        sum[i] = splat(terms[0]);
+    }
+    for (int term = 1; term < 11; term++)
+        for (int i = 0; i < count; i++) sum[i] = sum[i] * r[i] + terms[term];
+    for (int i = 0; i < count; i++) {
+        vec_bits scaled = to_bits(sum[i]) + (to_bits(shifted[i]) << 52);
+        x[i] = from_bits(scaled & ABOVE(x[i], splat(-708)));
+    }
+}
+
+INLINE void exp_all(vec *x, Py_ssize_t count) {
+    for (; count >= 4; count -= 4, x += 4) exp_in_step(x, 4);
+    if (count == 3) exp_in_step(x, 3);
+    if (count == 2) exp_in_step(x, 2);
+    if (count == 1) exp_in_step(x, 1);
 }
 
 /* Subnormal numbers can cost a hundred cycles each, and the kernels allow for their loss. */

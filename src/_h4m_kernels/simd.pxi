@@ -17,7 +17,7 @@ cdef extern from "simd.h" nogil:
     vec vmin(vec, vec)
     vec vabs(vec)
     vec vsqrt(vec)
-    vec vexp(vec)
+    void exp_all(vec*, Py_ssize_t)
     vec where_above(vec, vec, vec, vec)
     vec inverse_power_of_two(vec)
     vec binary_exponent(vec)
@@ -36,6 +36,10 @@ def supported_builds():
 
 cdef inline double* lanes_of(vec* value) noexcept nogil:
     return <double*> value
+
+
+cdef inline vec vec_at(const double* values) noexcept nogil:
+    return (<const vec*> values)[0]
 
 
 cdef inline double sum_lanes(vec value) noexcept nogil:

@@ -41,9 +41,9 @@ cdef class Split(Workspace):
         double loglik
 
         Link* links  # by density
-        double* edge_probability
+        double* edge_factor  # its transition probability times the height of its link
         vec* x  # (source, position, TILE)
-        vec* density  # (density, TILE)
+        vec* density  # (density, TILE), without its height
         vec* node  # (node, TILE)
         vec* node_bar
         vec* density_mass
@@ -83,14 +83,15 @@ cdef class Split(Workspace):
     cdef void tabulate(self) except *:
         cdef Py_ssize_t i, source, age
         self.links = <Link*> self.allocate(self.densities.shape[0] * sizeof(Link))
-        self.edge_probability = self.doubles(self.edges.shape[0])
+        self.edge_factor = self.doubles(self.edges.shape[0])
         self.log_heights = self.doubles(self.sources.shape[0] * self.block)
         for i in range(self.densities.shape[0]):
             source, age = self.densities[i, SOURCE], self.densities[i, PREVIOUS]
             age = self.densities[i, POSITION] - age if age >= 0 else 0
             self.links[i] = link_from(&self.lags[source, age, 0], self.sources[source, HEIGHT])
         for i in range(self.edges.shape[0]):
-            self.edge_probability[i] = exp(self.log_moves[self.axis_of(i), 0, self.edges[i, MOVE]])
+            self.edge_factor[i] = (exp(self.log_moves[self.axis_of(i), 0, self.edges[i, MOVE]])
+                                   * lanes_of(&self.links[self.edges[i, DENSITY]].height)[0])
         for source in range(self.sources.shape[0]):
             for age in range(self.block):
                 self.log_heights[source * self.block + age] = (
@@ -200,7 +201,8 @@ cdef class Split(Workspace):
         for i in range(self.densities.shape[0]):
             x, z = self.x_at(i, PREVIOUS), self.x_at(i, POSITION)
             for j in range(TILE):
-                density[i * TILE + j] = link_density(self.links + i, x[j], z[j])
+                density[i * TILE + j] = link_exponent(self.links + i, x[j], z[j])
+        exp_all(density, self.densities.shape[0] * TILE)
 
     cdef inline void sum_paths(self) noexcept nogil:
         cdef Py_ssize_t node, edge, j
@@ -216,7 +218,7 @@ cdef class Split(Workspace):
                 parent = self.node + self.edges[edge, PARENT] * TILE
                 density = self.density + self.edges[edge, DENSITY] * TILE
                 for j in range(TILE):
-                    total[j] += self.edge_probability[edge] * density[j] * parent[j]
+                    total[j] += self.edge_factor[edge] * density[j] * parent[j]
             for j in range(TILE):
                 self.node[node * TILE + j] = total[j]
 
@@ -233,7 +235,7 @@ cdef class Split(Workspace):
                 parent, density = self.edges[edge, PARENT] * TILE, self.edges[edge, DENSITY] * TILE
                 total = self.edge_mass[edge]
                 for j in range(TILE):
-                    bar = (self.edge_probability[edge] * self.density[density + j]
+                    bar = (self.edge_factor[edge] * self.density[density + j]
                            * self.node_bar[node * TILE + j])
                     mass = bar * self.node[parent + j]
                     self.node_bar[parent + j] += bar
@@ -262,7 +264,8 @@ cdef class Split(Workspace):
                 count += 1
         if count == 0:
             return
-        last, final = self.first_node[count - 1], self.first_node[count] - self.first_node[count - 1]
+        last = self.first_node[count - 1]
+        final = self.first_node[count] - last
         self.log_node[0] = 0
         for node in range(1, last + final):
             self.log_node[node] = combine(self.terms, self.list_edges(node, start, axis), False)
