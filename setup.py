@@ -24,7 +24,7 @@ def variants() -> dict[str, list[str]]:
     target = sysconfig.get_platform()
     if target.startswith("win"):
         return {"baseline": []}
-    common = ["-O3", "-g0", "-fno-math-errno", "-ffp-contract=fast"]
+    common = ["-O3", "-g0", "-funroll-loops", "-fno-math-errno", "-ffp-contract=fast"]
     # The kernels rely on `inline` to specialise their loops for a constant count.
     common.append("-DCYTHON_INLINE=inline __attribute__((always_inline))")
     builds = {"baseline": common}

@@ -16,8 +16,8 @@ from h4m_fast.series import Series
 from h4m_fast.sources import first_coef, link_table, memory_of
 
 ACCURACY = 1e-13
-MOMENTS_PER_LINK = 2.6  # an explicit link costs as much as this many terms of Mehler's series
-LONGEST_MEMORY = 4e7  # samples; reached at |coef| = 1 - 7.5e-7
+MOMENTS_PER_LINK = 2.2  # an explicit link costs as much as this many terms of Mehler's series
+LONGEST_MEMORY = 3e7  # samples; just past |coef| = 0.999999
 
 
 class H4MRecursion:
@@ -163,8 +163,8 @@ class H4MRecursion:
 
 
 def _window_and_moments(coef: float, accuracy: float, longest: int) -> tuple[int, int]:
-    """Balance explicit links against moments, so that |coef|^((window + 1) moments) < accuracy."""
-    memory = memory_of(coef, accuracy)
+    """Balance explicit links against moments, whose error goes as |coef|^((window + 1) moments)."""
+    memory = memory_of(coef, 10 * accuracy)  # few links are as young as the window's edge
     window = max(2, round(math.sqrt(memory / MOMENTS_PER_LINK)) - 1)
     if longest <= min(2 * window, 10_000):  # every link fits in the window
         return max(2, longest), 1

@@ -101,9 +101,10 @@ cdef class H4MLanes(Lanes):
 
     cdef inline vec staying(self, const Step* step, Py_ssize_t regime) noexcept nogil:
         """The density of the sample in `regime`, if the last one was on the same side."""
+        cdef Py_ssize_t side = self.side[regime]
         if self.is_iid(regime):
             return step.own[regime]
-        return step.own[regime] * step.densities[self.side[regime]][0]
+        return step.own[regime] * link_density(&self.memory[side], step.densities[side], 0)
 
     cdef void standardise_leg(self, Py_ssize_t count) noexcept nogil:
         cdef Py_ssize_t side, t
@@ -152,12 +153,14 @@ cdef class H4MLanes(Lanes):
                 self.write_row(t, self.probability, self.n_regimes)
 
     cdef inline void evaluate(self, Py_ssize_t t, Step* step) noexcept nogil:
-        cdef Py_ssize_t side, k
+        cdef Py_ssize_t side, k, count = 0
         cdef vec x
         for side in range(2):
             if self.memory[side].source >= 0:
                 self.choose_ageing(side, t)
-                evaluate_densities(&self.memory[side], t, step.densities[side])
+                list_exponents(&self.memory[side], t, step.densities[side])
+                count += self.memory[side].window + 2
+        exp_all(step.densities[0], count)  # side 1 has memory only if side 0 has
         for k in range(self.n_regimes):
             step.own[k] = splat(1)
             if self.is_iid(k):

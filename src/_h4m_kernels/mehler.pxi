@@ -82,8 +82,11 @@ cdef inline vec clamped(vec x) noexcept nogil:
     return vmin(vmax(x, splat(-HERMITE_LIMIT)), splat(HERMITE_LIMIT))
 
 
-cdef inline void evaluate_densities(const Memory* memory, Py_ssize_t t, vec* out) noexcept nogil:
-    """The density of sample t along each link of the window, then two Gaussian factors."""
+cdef inline void list_exponents(const Memory* memory, Py_ssize_t t, vec* out) noexcept nogil:
+    """Those of sample t along each link of the window, then of two Gaussian factors.
+
+    Their exponentials are the `densities` below, which still lack the links' heights.
+    """
     cdef Py_ssize_t lag, window = memory.window
     cdef const Link* links = memory.now.links
     cdef const vec* x = memory.x + t
@@ -92,9 +95,11 @@ cdef inline void evaluate_densities(const Memory* memory, Py_ssize_t t, vec* out
         out[lag] = link_exponent(links + lag, x[-lag - 1], z)
     out[window] = -0.25 * z * z
     out[window + 1] = vmin(0.25 * oldest * oldest, splat(LARGEST_BOOST))
-    exp_all(out, window + 2)
-    for lag in range(window):
-        out[lag] *= links[lag].height
+
+
+cdef inline vec link_density(const Memory* memory, const vec* densities,
+                             Py_ssize_t lag) noexcept nogil:
+    return memory.now.links[lag].height * densities[lag]
 
 
 cdef struct Return:  # the joint density of a regime's past and of the hidden source showing now
@@ -118,7 +123,7 @@ cdef inline Return age_row(
     aged[0] = at_x
     for lag in range(1, window):
         aged[lag] = row[lag - 1]
-        recent = recent + row[lag - 1] * densities[lag]
+        recent = recent + row[lag - 1] * link_density(memory, densities, lag)
     for m in range(moments):
         moment = row[window + m] * decay[m] + at_x * fold[m]
         aged[window + m] = moment
@@ -160,7 +165,7 @@ cdef inline void unage_row(
     cdef vec at_z = return_bar * memory.height * densities[window] * densities[window]
     cdef vec below_z = splat(0), at_x = splat(1), below_x = splat(0), folded = splat(0), bar
     for lag in range(1, window):
-        row_bar[lag - 1] = aged_bar[lag] + return_bar * densities[lag]
+        row_bar[lag - 1] = aged_bar[lag] + return_bar * link_density(memory, densities, lag)
     for m in range(memory.moments):
         bar = aged_bar[window + m] + at_z
         aged_bar[window + m] = bar
@@ -180,7 +185,7 @@ cdef inline void add_window_scores(
     clear(sums, SOURCE_SCORES)
     for lag in range(1, memory.window):
         add_link_scores(memory.now.links + lag, memory.x[t - lag - 1], memory.x[t],
-                        return_bar * aged[lag] * densities[lag], sums)
+                        return_bar * aged[lag] * link_density(memory, densities, lag), sums)
     for lag in range(SOURCE_SCORES):
         scores[lag] += sums[lag]
 
