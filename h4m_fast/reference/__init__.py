@@ -1,17 +1,20 @@
-"""Slow, plain NumPy versions of what `Model` computes.
+"""Slow, plain NumPy versions of what `Model` and the EM estimators compute.
 
 They share no logic with the compiled kernels, so they serve as the tests' oracle and as the
 benchmarks' baseline. Each takes a model, of which it reads only the parameters.
 """
 
+from .em import hmm_em_pass, mixture_em_pass
 from .enumeration import enumerate_paths, path_logprob, split_loglik
-from .recursion import decode, filter, loglik, smooth
+from .inference import decode, filter, loglik, smooth
 
 __all__ = [
     "decode",
     "enumerate_paths",
     "filter",
+    "hmm_em_pass",
     "loglik",
+    "mixture_em_pass",
     "path_logprob",
     "smooth",
     "split_loglik",

@@ -15,10 +15,11 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .logspace import Floats, log
+
 if TYPE_CHECKING:
     from ..model import Model
 
-Floats = NDArray[np.float64]
 Integers = NDArray[np.intp]
 
 
@@ -29,7 +30,7 @@ def enumerate_paths(model: Model, z: ArrayLike) -> tuple[Integers, Floats]:
     ----------
     model : Model
         K regimes, with any number of Normal and AR(1) sources.
-    z : array_like of shape (n,)
+    z : array_like of shape (n,) or (n, columns)
         One sequence. NaN is an unobserved sample.
 
     Returns
@@ -54,7 +55,7 @@ def path_logprob(
     ----------
     model : Model
         Any number of Normal and AR(1) sources.
-    z : array_like of shape (n,)
+    z : array_like of shape (n,) or (n, columns)
         The series. NaN is an unobserved sample.
     path : array_like of shape (n,)
         The regime at each time, observed or not.
@@ -66,13 +67,17 @@ def path_logprob(
     float
         The log joint density, which is -inf for a forbidden path.
     """
-    if np.shape(path) != np.shape(z):
+    if np.shape(path) != np.shape(z)[:1]:
         raise ValueError(f"path has shape {np.shape(path)}, but z has shape {np.shape(z)}")
     terms = []
     for series, part in zip(sequences(z, lengths), sequences(path, lengths), strict=True):
         regimes = part.astype(np.intp)
         terms.append(log(model.initial)[regimes[0]])
-        terms.append(_given_first_regime(model, series[:, None], regimes)[0])
+        if series.ndim == 1:
+            terms.append(_given_first_regime(model, series[:, None], regimes)[0])
+        else:  # sources of several columns are i.i.d.
+            terms.append(_moves(model, regimes))
+            terms.extend(stationary_log_densities(model, series)[np.arange(len(series)), regimes])
     return math.fsum(terms)
 
 
@@ -124,9 +129,14 @@ def split_loglik(
     return float(total)
 
 
+def _moves(model: Model, path: Integers) -> float:
+    """Return log p(path | path[0])."""
+    return float(log(model.transition)[path[:-1], path[1:]].sum())
+
+
 def _given_first_regime(model: Model, z: Floats, path: Integers) -> Floats:
     """Return log p(path, column | path[0]) for the columns of z (n, B), which share their gaps."""
-    total = np.full(z.shape[1], log(model.transition)[path[:-1], path[1:]].sum())
+    total = np.full(z.shape[1], _moves(model, path))
     shown = np.where(np.isnan(z[:, 0]), -1, np.asarray(model.shows)[path])
     for index, source in enumerate(model.sources):
         times = np.flatnonzero(shown == index)
@@ -154,20 +164,34 @@ def law_after(source: Any, lag: Floats) -> tuple[Floats, Floats]:
     return a**lag, source.variance * (np.expm1(rate * lag) / np.expm1(rate))
 
 
-def log(probability: ArrayLike) -> Floats:
-    """Return the logarithm, with -inf and no warning at 0."""
-    with np.errstate(divide="ignore"):
-        return np.log(np.asarray(probability, dtype=np.float64))
+def stationary_log_densities(model: Model, z: Floats) -> Floats:
+    """Return each regime's log density (n, K) of z (n,) or (n, columns); 0 where unobserved."""
+    rows = z.reshape(len(z), -1)
+    seen = observed(rows)
+    densities = np.zeros((len(rows), len(model.sources)))
+    for index, source in enumerate(model.sources):
+        factor = np.linalg.cholesky(np.atleast_2d(source.stationary_variance))
+        white = np.linalg.solve(factor, (rows[seen] - source.mean).T)
+        log_volume = np.log(math.sqrt(2 * math.pi) * factor.diagonal()).sum()
+        densities[seen, index] = -0.5 * (white**2).sum(axis=0) - log_volume
+    return densities[:, model.shows]
+
+
+def observed(rows: Floats) -> NDArray[np.bool_]:
+    """Tell which rows of (n, columns) are observed: those with no NaN."""
+    return np.asarray(~np.isnan(rows).any(axis=1))
 
 
 def sequences(z: ArrayLike, lengths: ArrayLike | None) -> list[Floats]:
     """Cut a series into its independent sequences."""
     series = np.asarray(z, dtype=np.float64)
-    if series.ndim != 1 or series.size == 0:
-        raise ValueError(f"z must be one-dimensional and not empty, got shape {series.shape}")
+    if series.ndim not in (1, 2) or series.size == 0:
+        raise ValueError(f"z must be (n,) or (n, columns) and not empty, got {series.shape}")
+    if series.shape[1:] == (1,):
+        series = series[:, 0]
     if lengths is None:
         return [series]
     sizes = np.asarray(lengths)
-    if sizes.sum() != series.size or sizes.min() < 1:
-        raise ValueError(f"lengths must be positive and sum to {series.size}, the length of z")
+    if sizes.sum() != len(series) or sizes.min() < 1:
+        raise ValueError(f"lengths must be positive and sum to {len(series)}, the length of z")
     return np.split(series, np.cumsum(sizes)[:-1])

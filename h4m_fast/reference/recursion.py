@@ -18,105 +18,19 @@ lead therefore carry an error near 1e-16 D, which reaches 1e-8 for a sample 1e4 
 
 from __future__ import annotations
 
-import math
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import numpy as np
-from numpy.typing import ArrayLike
 
-from .enumeration import Floats, Integers, coefficient, law_after, log, sequences
+from .enumeration import Integers, coefficient, law_after
+from .logspace import AlongAxis, Floats, log
 
 if TYPE_CHECKING:
     from ..model import Model
 
-AlongAxis = Callable[[Floats, int], Floats]
 
-
-def loglik(model: Model, z: ArrayLike, lengths: ArrayLike | None = None) -> float:
-    """Compute the exact log-likelihood, in O(n) memory.
-
-    Parameters
-    ----------
-    model : Model
-        Any two Normal or AR(1) sources, or one AR(1) source among any number of Normal ones.
-    z : array_like of shape (n,)
-        The series. NaN is an unobserved sample, and time still passes.
-    lengths : array_like of int, optional
-        Lengths of the independent sequences that make up `z`.
-
-    Returns
-    -------
-    float
-        log p(z).
-    """
-    terms = []
-    for series in sequences(z, lengths):
-        for table, shift in _Recursion(model, series, _log_sum).forward():
-            terms.append(shift)
-            last = table
-        terms.append(float(_log_sum(last.ravel(), 0)))
-    return math.fsum(terms)
-
-
-def filter(model: Model, z: ArrayLike, lengths: ArrayLike | None = None) -> Floats:
-    """Compute the regime probabilities given the past and present, in O(n) memory.
-
-    Parameters
-    ----------
-    model, z, lengths
-        As in `loglik`.
-
-    Returns
-    -------
-    ndarray of shape (n, K)
-        P(regime at t | z[:t + 1]), in gaps too.
-    """
-    rows = []
-    for series in sequences(z, lengths):
-        recursion = _Recursion(model, series, _log_sum)
-        for table, _ in recursion.forward():
-            weights = recursion.by_regime(np.exp(table))
-            rows.append(weights / weights.sum())
-    return np.array(rows)
-
-
-def smooth(model: Model, z: ArrayLike, lengths: ArrayLike | None = None) -> Floats:
-    """Compute the regime probabilities given the whole sequence, in O(n^2) memory.
-
-    Parameters
-    ----------
-    model, z, lengths
-        As in `loglik`.
-
-    Returns
-    -------
-    ndarray of shape (n, K)
-        P(regime at t | z), in gaps too.
-    """
-    parts = sequences(z, lengths)
-    return np.vstack([_Recursion(model, part, _log_sum).backward(_softmax) for part in parts])
-
-
-def decode(model: Model, z: ArrayLike, lengths: ArrayLike | None = None) -> Integers:
-    """Find the jointly most likely regime path, in O(n^2) memory.
-
-    Parameters
-    ----------
-    model, z, lengths
-        As in `loglik`.
-
-    Returns
-    -------
-    ndarray of shape (n,)
-        A path that maximises p(path, z) over all n times, gaps included.
-    """
-    parts = sequences(z, lengths)
-    rows = np.vstack([_Recursion(model, part, _log_max).backward(_hardmax) for part in parts])
-    return rows.argmax(axis=1)
-
-
-class _Recursion:
+class Recursion:
     """The tables of one sequence, with `merge` to combine the log weights of paths that meet."""
 
     def __init__(self, model: Model, z: Floats, merge: AlongAxis) -> None:
@@ -225,32 +139,3 @@ def _routes(transition: Floats) -> list[tuple[int, Integers, Floats]]:
         for row, column in enumerate(transition.T)
         if column.any()
     ]
-
-
-def _scaled(terms: Floats, axis: int) -> tuple[Floats, Floats]:
-    """Return exp(terms - top) and top, the largest term, or 0 where every term is -inf."""
-    top = terms.max(axis, keepdims=True)
-    top[top == -np.inf] = 0.0
-    return np.exp(terms - top), top
-
-
-def _log_sum(terms: Floats, axis: int) -> Floats:
-    # Several times faster than scipy.special.logsumexp on these small arrays.
-    weights, top = _scaled(terms, axis)
-    return log(weights.sum(axis)) + top.squeeze(axis)
-
-
-def _log_max(terms: Floats, axis: int) -> Floats:
-    return terms.max(axis)
-
-
-def _softmax(terms: Floats, axis: int) -> Floats:
-    weights, _ = _scaled(terms, axis)
-    # The sum is below 1 only where every term is impossible.
-    return weights / np.maximum(weights.sum(axis, keepdims=True), 1.0)
-
-
-def _hardmax(terms: Floats, axis: int) -> Floats:
-    winner = np.zeros_like(terms)
-    np.put_along_axis(winner, terms.argmax(axis, keepdims=True), 1.0, axis)
-    return winner
