@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import cache
 
 import numpy as np
@@ -9,8 +10,9 @@ import numpy as np
 import h4m_fast as h4m
 from bench.harness import Contender, close
 from h4m_fast import reference
+from h4m_fast.estimators.base import Estimator
 
-# The reference's recursions take quadratic time, so they see only the start of a series.
+# The reference's recursions are slow, so they see only the start of a series.
 PREFIX = 2_000
 # The rows of that prefix that later samples are too far away to change.
 SETTLED = PREFIX // 2
@@ -69,10 +71,10 @@ def split_loglik(model: h4m.Model, z: np.ndarray, block: int) -> tuple[Contender
     )
 
 
-def fit(truth: h4m.Model, z: np.ndarray) -> Contender:
+def fit(truth: h4m.Model, z: np.ndarray, make: Callable[[], Estimator] = h4m.H4M) -> Contender:
     """Time a default fit with all its starts. A maximum is at least as likely as the truth."""
 
-    def check(estimator: h4m.H4M) -> bool:
+    def check(estimator: Estimator) -> bool:
         reported = estimator.loglik_
         return (
             estimator.converged_
@@ -80,4 +82,4 @@ def fit(truth: h4m.Model, z: np.ndarray) -> Contender:
             and loglik(estimator.model_, z).check(reported)
         )
 
-    return Contender(f"H4M().fit, n = {len(z):,}", lambda: h4m.H4M().fit(z), check)
+    return Contender(f"{make()}.fit, n = {len(z):,}", lambda: make().fit(z), check)

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import math
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from time import perf_counter
 from typing import Any, Literal
@@ -20,6 +20,7 @@ from numpy.typing import ArrayLike
 MIN_ROUNDS = 3
 MAX_ROUNDS = 30
 ENOUGH_SECONDS = 2.0
+OUT_OF_THE_RACE = 2.0  # a rival that takes this many times the fastest is not timed again
 
 
 class WrongAnswerError(Exception):
@@ -70,13 +71,21 @@ class Result:
 
 @dataclass(frozen=True)
 class Contender:
-    """A call to time, a check that its answer must pass, and a caveat to print with it."""
+    """A call to time, a check that its answer must pass, and a caveat to print with it.
+
+    Where the call does several `units` of work, such as EM passes, the time of one counts.
+    `overhead` is then the same call without them, and its time is taken off first.
+    A slow contender can be timed at most `repeats` times.
+    """
 
     name: str
     call: Callable[[], Any]
     check: Callable[[Any], bool]
     threads: int = 1
     note: str = ""
+    units: int = 1
+    overhead: Callable[[], Any] | None = None
+    repeats: int = MAX_ROUNDS
 
 
 Case = Callable[[bool], Iterator[Result]]
@@ -104,17 +113,18 @@ def judge(label: str, value: float, target: Target, *notes: str, unit: str = "")
 
 def race(
     ours: Contender,
-    rival: Contender,
-    *,
+    *rivals: Contender,
     faster: float | None = None,
     slower: float | None = None,
     n: int | None = None,
 ) -> Result:
-    """Check both answers, then time the two contenders in turn.
+    """Check every answer, then time the contenders in turn.
 
     Parameters
     ----------
-    ours, rival : Contender
+    ours : Contender
+    *rivals : Contender
+        The fastest of them counts.
     faster, slower : float
         The target; give one. Ours is at least `faster` times as fast as the rival, or takes at
         most `slower` times as long.
@@ -129,28 +139,35 @@ def race(
     Raises
     ------
     WrongAnswerError
-        Before any timing, if either answer fails its check.
+        Before any timing, if any answer fails its check.
     """
     if (faster is None) == (slower is None):
         raise TypeError("give exactly one of faster and slower")
-    contenders = (ours, rival)
-    for contender in contenders:  # also the warm-up
-        if not contender.check(_timed(contender)[0]):
+    for contender in (ours, *rivals):  # also the warm-up
+        if not contender.check(_timed(contender.call, contender.threads)[0]):
             raise WrongAnswerError(f"{contender.name} gave a wrong answer")
 
-    best = _best_times(contenders)
-    ratio = best[0] / best[1] if faster is None else best[1] / best[0]
+    our_time, *their_times = _best_times(ours, rivals)
+    (rival, their_time), *others = sorted(
+        zip(rivals, their_times, strict=True), key=lambda pair: pair[1]
+    )
+    ratio = our_time / their_time if faster is None else their_time / our_time
     target = Target(at_least=faster, at_most=slower)
-    times = " against ".join(f"{t / n * 1e9:.2f}" if n else f"{t:.4f}" for t in best)
-    notes = [times + (f" ns per sample, n = {n:,}" if n else " s")]
+
+    def shown(seconds: float) -> str:
+        return f"{seconds / n * 1e9:.2f}" if n else f"{seconds:.4f}"
+
+    times = f"{shown(our_time)} against {shown(their_time)}"
+    times += f" ns per sample, n = {n:,}" if n else " s"
+    times += "".join(f"; {other.name} {shown(seconds)}" for other, seconds in others)
     return Result(
         _status(ratio, target),
         f"{ours.name} against {rival.name}",
         ratio,
         "x the time" if faster is None else "x faster",
         target,
-        (*notes, *(c.note for c in contenders if c.note)),
-        {c.name: t for c, t in zip(contenders, best, strict=True)},
+        (times, *(c.note for c in (ours, rival) if c.note)),
+        {c.name: t for c, t in zip((ours, *rivals), (our_time, *their_times), strict=True)},
     )
 
 
@@ -164,18 +181,45 @@ def _status(value: float, target: Target) -> Literal["met", "MISS"]:
     return "met" if target.met(value) else "MISS"
 
 
-def _best_times(contenders: tuple[Contender, ...]) -> list[float]:
+class _Stopwatch:
+    """The best times so far of a contender's call and of its overhead."""
+
+    def __init__(self, contender: Contender) -> None:
+        self.contender, self.laps = contender, 0
+        self.whole = self.overhead = math.inf
+
+    def lap(self) -> float:
+        """Time the contender once more, and return the seconds that this took."""
+        each = self.contender
+        whole = _timed(each.call, each.threads)[1]
+        overhead = _timed(each.overhead, each.threads)[1] if each.overhead else 0.0
+        self.whole, self.overhead = min(self.whole, whole), min(self.overhead, overhead)
+        self.laps += 1
+        return whole + overhead
+
+    @property
+    def best(self) -> float:
+        """The time of one unit of work; NaN where noise in the overhead has swallowed it."""
+        net = self.whole - self.overhead
+        return net / self.contender.units if net > 0 else math.nan
+
+
+def _best_times(ours: Contender, rivals: Sequence[Contender]) -> list[float]:
     """Alternate the contenders, so that a slow spell of the machine falls on all of them."""
-    rounds: list[list[float]] = []
-    while len(rounds) < MIN_ROUNDS or (
-        len(rounds) < MAX_ROUNDS and sum(map(sum, rounds)) < ENOUGH_SECONDS
-    ):
-        rounds.append([_timed(contender)[1] for contender in contenders])
-    return [min(times) for times in zip(*rounds, strict=True)]
+    watches = [_Stopwatch(contender) for contender in (ours, *rivals)]
+    running, spent = watches, 0.0
+    for rounds in range(1, MAX_ROUNDS + 1):
+        spent += sum(watch.lap() for watch in running if watch.laps < watch.contender.repeats)
+        if rounds >= MIN_ROUNDS and spent >= ENOUGH_SECONDS:
+            break
+        if rounds > 1:  # one slow lap may be bad luck
+            limit = OUT_OF_THE_RACE * min(watch.best for watch in watches[1:])
+            running = [watches[0], *(watch for watch in watches[1:] if not watch.best > limit)]
+    return [watch.best for watch in watches]
 
 
-def _timed(contender: Contender) -> tuple[Any, float]:
-    with mock.patch.dict(os.environ, OMP_NUM_THREADS=str(contender.threads)):
+def _timed(call: Callable[[], Any], threads: int) -> tuple[Any, float]:
+    with mock.patch.dict(os.environ, OMP_NUM_THREADS=str(threads)):
         start = perf_counter()
-        answer = contender.call()
+        answer = call()
         return answer, perf_counter() - start

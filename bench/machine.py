@@ -10,7 +10,17 @@ from pathlib import Path
 
 import _h4m_kernels
 
-_PACKAGES = ("h4m-fast", "numpy", "scipy", "statsmodels", "hmmlearn")
+_PACKAGES = (
+    "h4m-fast",
+    "numpy",
+    "scipy",
+    "statsmodels",
+    "hmmlearn",
+    "scikit-learn",
+    "deeptime",
+    "dynamax",
+    "jax",
+)
 
 
 def cores() -> int:

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from bench import contenders, peers
+from bench import contenders
 from bench.data import paper_series
 from bench.harness import Result, race
+from bench.peers import other_models
 
 
 def short(quick: bool) -> Iterator[Result]:
@@ -21,4 +22,4 @@ def long(quick: bool) -> Iterator[Result]:
 
 def _against_statsmodels(n: int, faster: float) -> Result:
     truth, z = paper_series(n)
-    return race(contenders.fit(truth, z), peers.statsmodels_fit(truth, z), faster=faster)
+    return race(contenders.fit(truth, z), other_models.statsmodels_fit(truth, z), faster=faster)

@@ -8,9 +8,10 @@ from dataclasses import replace
 import numpy as np
 
 import h4m_fast as h4m
-from bench import contenders, peers
+from bench import contenders
 from bench.data import paper_series
 from bench.harness import Contender, Result, close, race
+from bench.peers import other_models
 
 
 def _example(quick: bool, coef: float = 0.9) -> tuple[h4m.Model, np.ndarray]:
@@ -20,7 +21,9 @@ def _example(quick: bool, coef: float = 0.9) -> tuple[h4m.Model, np.ndarray]:
 def loglik(quick: bool) -> Iterator[Result]:
     """Exact log-likelihood against statsmodels' switching autoregression."""
     model, z = _example(quick)
-    yield race(contenders.loglik(model, z), peers.statsmodels_loglik(model, z), faster=3, n=len(z))
+    yield race(
+        contenders.loglik(model, z), other_models.statsmodels_loglik(model, z), faster=3, n=len(z)
+    )
 
 
 def memory(quick: bool) -> Iterator[Result]:
@@ -48,7 +51,7 @@ def split(quick: bool) -> Iterator[Result]:
     pairs, _ = contenders.split_loglik(model, z, block=2)
     eights, enumeration = contenders.split_loglik(model, z, block=8)
     yield race(eights, enumeration, faster=100, n=len(z))
-    hmmlearn = peers.hmmlearn_score(model, z)
+    hmmlearn = other_models.hmmlearn_score(model, z)
     yield race(pairs, hmmlearn, faster=10, n=len(z))
     yield race(eights, hmmlearn, faster=4, n=len(z))
 
@@ -68,4 +71,4 @@ def sample(quick: bool) -> Iterator[Result]:
         )
 
     ours = Contender("sample", lambda: model.sample(n, random_state=0), has_the_models_law)
-    yield race(ours, peers.numpy_normals(n), slower=4, n=n)
+    yield race(ours, other_models.numpy_normals(n), slower=4, n=n)

@@ -1,4 +1,4 @@
-"""Other libraries as contenders.
+"""Other libraries as contenders of an H4M.
 
 None of them has this model, so their answers cannot equal ours. Each gets the parameters of its
 own model that are nearest to ours, and its log-likelihood is checked for being sane.
@@ -6,15 +6,15 @@ own model that are nearest to ours, and its log-likelihood is checked for being 
 
 from __future__ import annotations
 
-import importlib
 import warnings
-from types import ModuleType
 from typing import Any
 
 import numpy as np
 
 import h4m_fast as h4m
-from bench.harness import Contender, UnavailableError, close
+from bench.harness import Contender, close
+from bench.peers.base import require
+from bench.peers.hmmlearn import Hmmlearn
 
 _OTHER_MODEL = "{}: our answer is checked against the reference, and theirs for being sane"
 _HAMILTON = _OTHER_MODEL.format("statsmodels has Hamilton's model")
@@ -54,15 +54,11 @@ def statsmodels_fit(truth: h4m.Model, z: np.ndarray) -> Contender:
 
 def hmmlearn_score(model: h4m.Model, z: np.ndarray) -> Contender:
     """Time ``GaussianHMM.score`` for the HMM with the same chain and marginal law."""
-    peer = _require("hmmlearn.hmm").GaussianHMM(len(model.sources), implementation="scaling")
-    peer.startprob_ = np.array(model.initial)
-    peer.transmat_ = np.array(model.transition)
-    peer.means_ = np.array([[source.mean] for source in model.sources])
-    peer.covars_ = np.array([[source.stationary_variance] for source in model.sources])
-    column = z[:, None]
+    marginals = [h4m.Normal(source.mean, source.stationary_variance) for source in model.sources]
+    peer = Hmmlearn(h4m.Model(marginals, model.transition, initial=model.initial), z[:, None])
     return Contender(
         "hmmlearn score",
-        lambda: peer.score(column),
+        peer.loglik,
         lambda total: _is_sane(total, model, z),
         note=_OTHER_MODEL.format("hmmlearn has a Gaussian HMM"),
     )
@@ -84,12 +80,5 @@ def _is_sane(total: float, truth: h4m.Model, z: np.ndarray) -> bool:
 
 
 def _markov_autoregression(z: np.ndarray) -> Any:
-    module = _require("statsmodels.tsa.regime_switching.markov_autoregression")
+    module = require("statsmodels.tsa.regime_switching.markov_autoregression")
     return module.MarkovAutoregression(z, 2, 1, switching_variance=True)
-
-
-def _require(module: str) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ModuleNotFoundError as error:
-        raise UnavailableError(f'needs {error.name}: pip install ".[bench]"') from None
