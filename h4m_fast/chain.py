@@ -53,7 +53,7 @@ def closed_classes(allowed: Bools) -> list[Ints]:
 def stationary(transition: Floats, initial: Floats | None = None) -> Floats:
     """Return the long-run share of each regime. `initial` decides where there are several."""
     if transition.all():
-        return _state_reduction(transition)
+        return state_reduction(transition)
     classes = closed_classes(transition > 0)
     if len(classes) > 1 and initial is None:
         raise ModelError(
@@ -63,20 +63,23 @@ def stationary(transition: Floats, initial: Floats | None = None) -> Floats:
     shares = np.zeros(len(transition))
     ends = np.ones(len(transition)) if initial is None else _absorb(transition, initial, classes)
     for members in classes:
-        shares[members] = ends[members].sum() * _state_reduction(transition[members][:, members])
+        shares[members] = ends[members].sum() * state_reduction(transition[members][:, members])
     return shares / shares.sum()
 
 
-def _state_reduction(transition: Floats) -> Floats:
-    """Grassmann, Taksar and Heyman's method never subtracts, so tiny rates stay accurate."""
+def state_reduction(transition: Floats) -> Floats:
+    """Return the stationary shares of irreducible chains, stacked on the leading axes.
+
+    Grassmann, Taksar and Heyman's method never subtracts, so tiny rates stay accurate.
+    """
     rates = transition.copy()
-    for k in range(len(rates) - 1, 0, -1):
-        rates[:k, k] /= rates[k, :k].sum()
-        rates[:k, :k] += rates[:k, k, None] * rates[k, :k]
-    shares = np.ones(len(rates))
-    for k in range(1, len(rates)):
-        shares[k] = shares[:k] @ rates[:k, k]
-    return shares / shares.sum()
+    for k in range(rates.shape[-1] - 1, 0, -1):
+        rates[..., :k, k] /= rates[..., k, :k].sum(axis=-1, keepdims=True)
+        rates[..., :k, :k] += rates[..., :k, k, None] * rates[..., k, None, :k]
+    shares = np.ones(rates.shape[:-1])
+    for k in range(1, rates.shape[-1]):
+        shares[..., k] = (shares[..., :k] * rates[..., :k, k]).sum(axis=-1)
+    return shares / shares.sum(axis=-1, keepdims=True)
 
 
 def _absorb(transition: Floats, initial: Floats, classes: list[Ints]) -> Floats:
@@ -92,11 +95,11 @@ def _absorb(transition: Floats, initial: Floats, classes: list[Ints]) -> Floats:
 def counts_through_stationary(transition: Floats, shares: Floats, counts: Floats) -> Floats:
     """Turn derivatives in the log stationary shares into ones in the log transitions."""
     slopes = np.divide(counts, shares, out=np.zeros_like(counts), where=shares > 0)
-    generator = -transition
-    np.fill_diagonal(generator, 0)
-    np.fill_diagonal(generator, -generator.sum(axis=1))
-    values = np.linalg.solve(generator + shares, slopes)
-    return shares[:, None] * transition * (values - values[:, None])
+    identity = np.eye(shares.shape[-1])
+    leaving = transition * (1 - identity)
+    generator = identity * leaving.sum(axis=-1, keepdims=True) - leaving
+    values = np.linalg.solve(generator + shares[..., None, :], slopes[..., None])
+    return shares[..., None] * transition * (values.swapaxes(-1, -2) - values)
 
 
 def log_product(left: Floats, right: Floats, hard: bool = False) -> Floats:
@@ -107,10 +110,10 @@ def log_product(left: Floats, right: Floats, hard: bool = False) -> Floats:
 
 def log_advance(first: Floats, log_transition: Floats, steps: Ints, hard: bool = False) -> Floats:
     """Multiply each matrix of `first` by its own power of the transition, in logarithms."""
-    result, square = first.copy(), log_transition
+    result, square = first.copy(), log_transition[..., None, :, :]
     for bit in range(int(steps.max()).bit_length()):
         chosen = (steps >> bit) & 1 == 1
-        result[chosen] = log_product(result[chosen], square, hard)
+        result[..., chosen, :, :] = log_product(result[..., chosen, :, :], square, hard)
         square = log_product(square, square, hard)
     return result
 
@@ -122,16 +125,19 @@ def counts_inside_gaps(
 
     Returns the counts of `first`, shaped like it, and those of all the later transitions.
     """
-    size = len(transition)
+    size, backward = transition.shape[-1], transition.swapaxes(-1, -2)
     first_counts, counts = pairs.copy(), np.zeros_like(transition)
     # The derivative of a matrix power is a corner of the power of a block matrix.
-    block = np.zeros((2 * size, 2 * size))
-    for kind in np.flatnonzero((steps > 0) & pairs.any(axis=(1, 2))):
-        power = np.linalg.matrix_power(transition, steps[kind])
-        move = first[kind] @ power
-        slopes = np.divide(pairs[kind], move, out=np.zeros_like(move), where=move > 1e-280)
-        first_counts[kind] = first[kind] * (slopes @ power.T)
-        block[:size, :size] = block[size:, size:] = transition.T
-        block[:size, size:] = first[kind].T @ slopes
-        counts += transition * np.linalg.matrix_power(block, steps[kind])[:size, size:]
+    block = np.zeros((*transition.shape[:-2], 2 * size, 2 * size))
+    block[..., :size, :size] = block[..., size:, size:] = backward
+    used = pairs.reshape(-1, len(steps), size * size).any(axis=(0, 2))
+    for kind in np.flatnonzero((steps > 0) & used):
+        start, power = first[..., kind, :, :], np.linalg.matrix_power(transition, steps[kind])
+        move = start @ power
+        slopes = np.divide(
+            pairs[..., kind, :, :], move, out=np.zeros_like(move), where=move > 1e-280
+        )
+        first_counts[..., kind, :, :] = start * (slopes @ power.swapaxes(-1, -2))
+        block[..., :size, size:] = start.swapaxes(-1, -2) @ slopes
+        counts += transition * np.linalg.matrix_power(block, steps[kind])[..., :size, size:]
     return first_counts, counts

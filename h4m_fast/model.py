@@ -255,7 +255,7 @@ class Model(Value):
         ndarray or DataFrame of shape (n, K)
         """
         series = self._series(z, lengths)
-        return series.label(exact.smooth(self._spec, series), "regime")
+        return series.label(exact.smooth(self._spec, series)[1], "regime")
 
     def decode(self, z: SeriesLike, lengths: ArrayLike | None = None) -> Any:
         """Return the most likely path of regimes, unobserved samples included.
@@ -270,7 +270,7 @@ class Model(Value):
         ndarray or Series of shape (n,)
         """
         series = self._series(z, lengths)
-        return series.label(exact.decode(self._spec, series), "regime")
+        return series.label(exact.decode(self._spec, series)[1], "regime")
 
     def _series(self, z: Any, lengths: Any) -> Series:
         series = as_series(z, lengths)

@@ -6,7 +6,7 @@ from helpers import MODELS, ar, chain, rng_for, simulate
 from numpy.testing import assert_allclose
 
 import h4m_fast as h4m
-from h4m_fast.engine.recursion import H4MRecursion
+from h4m_fast.engine.h4m import H4MRecursion
 from h4m_fast.fitting.objective import Objective, source_names
 from h4m_fast.fitting.penalty import make_penalty
 from h4m_fast.fitting.structure import Structure

@@ -6,7 +6,9 @@ import numpy as np
 
 from h4m_fast.checks import Floats, Ints
 from h4m_fast.engine.gaps import Gaps
-from h4m_fast.engine.recursion import ACCURACY, H4MRecursion
+from h4m_fast.engine.h4m import H4MRecursion
+from h4m_fast.engine.hmm import Gaussians, HMMRecursion, MixtureRecursion
+from h4m_fast.engine.recursion import ACCURACY, Recursion
 from h4m_fast.engine.spec import Score, Spec
 from h4m_fast.engine.walk import walk
 from h4m_fast.errors import ImpossibleDataError, LimitError
@@ -29,53 +31,60 @@ def require_cover(sources: Sequence[Source]) -> None:
         )
 
 
-def _run(
-    spec: Spec, series: Series, mode: str, accuracy: float = ACCURACY
-) -> tuple[H4MRecursion, float, Floats]:
+def _recursion(spec: Spec, series: Series, mode: str, accuracy: float = ACCURACY) -> Recursion:
+    """Choose the cheapest recursion that is right for the model."""
     require_cover(spec.sources)
-    recursion = H4MRecursion(spec, series, mode, accuracy)
-    total, sums = walk(recursion) if recursion.n else (0.0, np.zeros(recursion.n_sums))
-    return recursion, total + recursion.n * recursion.offset, sums
+    if any(source.order for source in spec.sources):
+        return H4MRecursion(spec, series, mode, accuracy)
+    gaussians = Gaussians.shown(spec.sources, spec.shows)
+    independent = np.abs(spec.transition - spec.initial) <= 1e-15 * spec.initial
+    if independent.all() and series.missing is None and mode in ("LOGLIK", "FILTER", "SMOOTH"):
+        mode = "LOGLIK" if mode == "LOGLIK" else "FILTER"
+        return MixtureRecursion(gaussians, spec.initial[None], series, mode, accuracy)
+    return HMMRecursion(
+        gaussians, spec.transition[None], spec.initial[None], series, mode, accuracy
+    )
 
 
-def loglik(spec: Spec, series: Series, accuracy: float = ACCURACY) -> float:
+def loglik(spec: Spec, series: Series) -> float:
     """Return the log-likelihood."""
     try:
-        return _run(spec, series, "LOGLIK", accuracy)[1]
+        return walk(_recursion(spec, series, "LOGLIK"))[0]
     except ImpossibleDataError:
         return -np.inf
 
 
 def score(spec: Spec, series: Series, accuracy: float = ACCURACY) -> Score:
-    """Return the log-likelihood and its derivatives."""
-    recursion, total, sums = _run(spec, series, "SCORE", accuracy)
-    size = recursion.n_regimes
-    pairs = np.zeros_like(recursion.log_moves)
-    pairs[0] = sums[: size**2].reshape(size, size)
-    cells = series.steps.kinds[:, None] * size**2 + np.arange(size**2)
-    pairs += np.bincount(cells.ravel(), recursion.break_pairs.ravel(), pairs.size).reshape(
-        pairs.shape
-    )
-    counts, starts = recursion.moves.counts(pairs)
-    sources = sums[size**2 :].reshape(len(spec.sources), -1)
-    return Score(total, counts, starts.sum(axis=0), np.zeros(size), sources)
+    """Return the log-likelihood of one column, and its derivatives."""
+    recursion = _recursion(spec, series, "SCORE", accuracy)
+    total, sums = walk(recursion)
+    counts, starts = recursion.counts(sums[None])
+    sources = recursion.source_scores(sums, spec.shows)
+    return Score(total, counts[0], starts[0], np.zeros_like(starts[0]), sources)
 
 
 def filter(spec: Spec, series: Series) -> Floats:
     """Return the filtered probabilities, (n, K)."""
-    rows = _run(spec, series, "FILTER")[0].rows
-    return rows if series.missing is None else Gaps(spec, series).filter(rows)
+    recursion = _recursion(spec, series, "FILTER")
+    walk(recursion)
+    return recursion.rows if series.missing is None else Gaps(spec, series).filter(recursion.rows)
 
 
-def smooth(spec: Spec, series: Series) -> Floats:
-    """Return the smoothed probabilities, (n, K)."""
-    recursion = _run(spec, series, "SMOOTH")[0]
-    if series.missing is None:
-        return recursion.rows
-    return Gaps(spec, series).smooth(recursion.rows, recursion.break_pairs)
+def smooth(spec: Spec, series: Series) -> tuple[float, Floats]:
+    """Return the log-likelihood and the smoothed probabilities, (n, K)."""
+    recursion = _recursion(spec, series, "SMOOTH")
+    total, rows = walk(recursion)[0], recursion.rows
+    if series.missing is not None:
+        rows = Gaps(spec, series).smooth(rows, recursion.break_pairs[0])
+    return total, rows
 
 
-def decode(spec: Spec, series: Series) -> Ints:
-    """Return the most likely path, (n,)."""
-    path = _run(spec, series, "DECODE")[0].path
-    return path if series.missing is None else Gaps(spec, series).decode(path)
+def decode(spec: Spec, series: Series) -> tuple[float, Ints]:
+    """Return the log-density of the series with its most likely path, and that path, (n,)."""
+    recursion = _recursion(spec, series, "DECODE")
+    total, path = walk(recursion)[0], recursion.path
+    if series.missing is not None:
+        gaps = Gaps(spec, series)
+        path = gaps.decode(path)
+        total += gaps.blank_sequences(path)
+    return total, path

@@ -44,6 +44,14 @@ class Gaps:
         ends[np.arange(len(ends)), left, right] = 1
         return self._merge(path, self._bridge(ends, self.closes, hard=True).argmax(axis=1))
 
+    def blank_sequences(self, path: Ints) -> float:
+        """Return the log-probability of the path through sequences with no observed sample."""
+        blank = np.repeat(self.opens & self.closes, self.lengths)
+        times = self.times[blank]
+        firsts = self.series.sequence_start(times) == times
+        moves = self.spec.transition[path[times - 1], path[times]]
+        return float(np.log(np.where(firsts, self.spec.initial[path[times]], moves)).sum())
+
     def _blank(self) -> Floats:
         return np.zeros((len(self.lengths), *self.spec.transition.shape))
 

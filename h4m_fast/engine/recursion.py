@@ -1,6 +1,6 @@
-"""The exact recursion on one series, set up for the scaled and the careful kernel."""
+"""What every recursion on one series needs: its moves, its outputs and the careful kernel."""
 
-import math
+from abc import ABC, abstractmethod
 from functools import cached_property
 from typing import Any
 
@@ -9,130 +9,124 @@ import numpy as np
 import _h4m_kernels
 from h4m_fast import chain
 from h4m_fast.checks import Floats, Ints
-from h4m_fast.engine.spec import Moves, Spec, source_table
-from h4m_fast.engine.walk import BEGIN, END, FIRST_SUM, HI, LO
-from h4m_fast.errors import ImpossibleDataError, LimitError
+from h4m_fast.engine.spec import Moves
+from h4m_fast.errors import ImpossibleDataError
 from h4m_fast.series import Series
-from h4m_fast.sources import first_coef, link_table, memory_of
+from h4m_fast.sources import link_table
 
-ACCURACY = 1e-13
-MOMENTS_PER_LINK = 2.2  # an explicit link costs as much as this many terms of Mehler's series
-LONGEST_MEMORY = 3e7  # samples; just past |coef| = 0.999999
+ACCURACY = 1e-13  # of a log-likelihood, per sample
+
+# Columns, shared with lanes.pxi: of a table of stretches, and of their totals.
+BEGIN, LO, HI, END, MODEL, MARGIN, CAREFUL = range(7)
+LOGLIK, TRUSTED, FIRST_SUM = range(3)
 
 
-class H4MRecursion:
-    """Two sides of regimes: each an AR(1) source, or any number of i.i.d. ones.
+class Recursion(ABC):
+    """A recursion of one or several models, whose chains are stacked on the first axis.
 
-    `mode` names the kernels' Mode. After the walk, `rows` holds what it asked for at each observed
-    sample, and `break_pairs` the joint posterior of the regimes across each break.
+    `mode` names the kernels' Mode. Afterwards `rows` or `path` holds what it asked for at each
+    observed sample, and `break_pairs` each model's joint posterior across each break. The sums of
+    a stretch are its K * K transition counts, then the subclass's own.
     """
 
-    def __init__(self, spec: Spec, series: Series, mode: str, accuracy: float = ACCURACY) -> None:
-        self.spec, self.series, self.steps = spec, series, series.steps
+    n_sums: int
+    job_size: int  # the samples that make a few milliseconds of work
+    offset = 0.0  # what the kernels leave out of the log-density of each sample
+    careful_only = False
+
+    def __init__(
+        self, transition: Floats, initial: Floats, series: Series, mode: str, accuracy: float
+    ) -> None:
+        self.transition, self.series, self.steps = transition, series, series.steps
         self.kernels = _h4m_kernels.active()
         self.mode, self.accuracy = mode, accuracy
         self.goes_back = mode not in ("LOGLIK", "FILTER")
-        self.careful_only = mode == "DECODE"
-        self.n, self.n_regimes = len(self.steps.values), len(spec.shows)
-        self.table, self.offset = source_table(spec.sources)
-        self.n_sums = self.n_regimes**2 + 3 * len(spec.sources)
-        self._divide_sides()
-        self._tabulate_moves()
-        self._allocate()
+        self.n, self.n_regimes = len(self.steps.values), initial.shape[1]
+        starts = initial[:, None].repeat(len(self.steps.opens), axis=1)
+        starts[:, 1] = 1 / self.n_regimes
+        self.moves = Moves(transition, starts, self.steps.opens, self.steps.skipped)
+        self.rows = np.empty((self.n if mode in ("FILTER", "SMOOTH") else 0, self.n_regimes))
+        self.path = np.empty(self.n if mode == "DECODE" else 0, np.int64)
+        breaks = len(self.steps.breaks) if mode in ("SMOOTH", "SCORE") else 0
+        self.break_pairs = np.empty((len(initial), breaks, self.n_regimes, self.n_regimes))
 
-    def _divide_sides(self) -> None:
-        sources = self.spec.sources
-        remembered = [index for index, source in enumerate(sources) if source.order]
-        self.side_sources = [*remembered, -1, -1][:2]
-        self.side = (self.spec.shows != self.side_sources[0]).astype(np.int64)
-        self.coefs = [
-            first_coef(sources[index]) if index >= 0 else 0.0 for index in self.side_sources
-        ]
-        self.memories = [
-            (index, *_window_and_moments(coef, self.accuracy, self.series.longest))
-            if index >= 0
-            else (index, 1, 1)
-            for index, coef in zip(self.side_sources, self.coefs, strict=True)
-        ]
-        work = sum(self.memories[1 - side][2] + 5 for side in self.side.tolist())
-        self.job_size = 10_000_000 // work
-        self.margin = 48 + max(memory_of(coef, 100 * self.accuracy) for coef in self.coefs)
-        if not chain.reachable(self.spec.transition > 0).all():  # it may never forget
-            self.margin = max(self.margin, self.series.longest)
+    @abstractmethod
+    def _forgetting_time(self, model: int) -> int:
+        """Guess how many samples it takes to forget the start, if every regime recurs."""
 
-    def _tabulate_moves(self) -> None:
-        starts = np.empty((len(self.steps.opens), self.n_regimes))
-        starts[:], starts[1] = self.spec.initial, 1 / self.n_regimes
-        self.moves = Moves(self.spec.transition, starts, self.steps.opens, self.steps.skipped)
-        self.log_moves = self.moves.logs(hard=self.mode == "DECODE")
+    @abstractmethod
+    def source_scores(self, sums: Floats, shows: Ints) -> Floats:
+        """Return the derivatives of each source of one column, as `Score.sources` holds them."""
 
-    def _allocate(self) -> None:
-        size = self.n_regimes
-        self.rows = np.empty((self.n if self.mode in ("FILTER", "SMOOTH") else 0, size))
-        self.path = np.empty(self.n if self.mode == "DECODE" else 0, np.int64)
-        breaks = len(self.steps.breaks) if self.mode in ("SMOOTH", "SCORE") else 0
-        self.break_pairs = np.empty((breaks, size, size))
+    @abstractmethod
+    def run_fast(self, stretches: Ints, totals: Floats, seams: Floats) -> None:
+        """Fill `totals` and `seams` for several stretches, in lanes."""
+
+    @abstractmethod
+    def run_careful(self, stretch: Ints, totals: Floats, seams: Floats) -> None:
+        """Fill `totals` and `seams` for one stretch, in logarithms."""
+
+    def margin(self, model: int) -> int:
+        """Return the margin that a walk starts with."""
+        if chain.reachable(self.transition[model] > 0).all():
+            return self._forgetting_time(model)
+        return self.series.longest  # it may never forget
 
     @cached_property
-    def _fast_arguments(self) -> tuple[Any, Any, Any]:
-        links = np.array([link_table(coef, self.steps.gaps) for coef in self.coefs])
-        return (
-            (*self.steps[:3], np.exp(self.log_moves)),
-            (self.kernels.Mode[self.mode], self.accuracy, self.rows, self.break_pairs),
-            (self.table, links, self.spec.shows, self.side, self.memories),
-        )
+    def log_moves(self) -> Floats:
+        """By model and kind, the log-probabilities of a move; to decode, of its best route."""
+        return self.moves.logs(hard=self.mode == "DECODE")
 
-    def run_fast(self, stretches: Ints, totals: Floats, seams: Floats) -> None:
-        """Run the scaled kernel on several stretches."""
-        steps, task, sides = self._fast_arguments
-        self.kernels.H4MLanes(steps, task).run(sides, stretches, totals, seams)
+    def counts(self, sums: Floats) -> tuple[Floats, Floats]:
+        """Return each model's expected transition counts and initial counts, from its sums."""
+        size = self.n_regimes
+        plain = sums[:, : size**2].reshape(-1, size, size)
+        if self.series.missing is None:
+            return plain, self.break_pairs.sum(axis=(1, 2))
+        pairs = np.zeros_like(self.moves.first)
+        pairs[:, 0] = plain
+        cells = (self.steps.kinds[:, None] * size**2 + np.arange(size**2)).ravel()
+        for total, each in zip(pairs, self.break_pairs, strict=True):
+            total += np.bincount(cells, each.ravel(), total.size).reshape(total.shape)
+        counts, starts = self.moves.counts(pairs)
+        return counts, starts.sum(axis=1)
 
-    def run_careful(self, stretch: Ints, totals: Floats, seams: Floats) -> None:
-        """Run the log-space kernel on one stretch."""
-        begin, lo, hi, end = stretch[[BEGIN, LO, HI, END]]
-        with np.errstate(over="ignore"):
-            x = (self.steps.values[begin:end, 0] - self.table[:, :1]) * self.table[:, 1:2]
-            own = self._own_densities(x, begin)
-        careful = self.kernels.Careful(self.log_moves, self.side, own, self.mode == "DECODE")
-        for side, (source, window, _) in enumerate(self.memories):
-            links = self._links_in_reach(side, x[source])
-            careful.set_side(side, source, window, self.table[source, 2], links, x[source])
-        rows = self.rows[lo:hi] if len(self.rows) else np.empty((hi - lo, self.n_regimes))
-        self.break_pairs[slice(*np.searchsorted(self.steps.breaks, [lo, hi]))] = 0
-        steps = self.steps.breaks, self.steps.kinds, self.steps.gaps
-        mode = self.kernels.Mode[self.mode]
-        impossible = careful.run(
-            steps,
-            stretch,
-            mode,
-            self.accuracy,
-            totals,
-            seams,
-            rows,
-            self.path[lo:hi],
-            self.break_pairs,
-        )
-        if impossible >= 0:
-            raise ImpossibleDataError(
-                f"sample {self.series.times[impossible]} has a density of zero under the model"
-            )
-        if self.mode == "SCORE":
-            scores = totals[FIRST_SUM + self.n_regimes**2 :].reshape(-1, 3)
-            self._add_own_scores(x[:, lo - begin : hi - begin], rows, scores)
+    def _lanes(self, kernel: Any, moves: Floats) -> Any:
+        task = self.kernels.Mode[self.mode], self.accuracy, self.rows, self.path, self.break_pairs
+        return kernel((*self.steps[:3], moves), task)
 
-    def _iid_regimes(self) -> list[tuple[int, int]]:
-        shown = enumerate(self.spec.shows.tolist())
-        return [(regime, source) for regime, source in shown if not self.spec.sources[source].order]
+    def _careful(
+        self,
+        stretch: Ints,
+        side: Ints,
+        own: Floats,
+        remembered: list[tuple[Any, ...]],
+        *out: Floats,
+    ) -> Floats:
+        """Run the careful kernel, and return its rows for the scored samples.
 
-    def _own_densities(self, x: Floats, begin: int) -> Floats:
-        own = np.zeros((x.shape[1], self.n_regimes))
-        for regime, source in self._iid_regimes():
-            own[:, regime] = math.log(self.table[source, 2]) - 0.5 * x[source] ** 2
+        `own` holds the window's i.i.d. log-densities, and `remembered` the sides with memory.
+        """
+        begin, lo, hi, model = stretch[[BEGIN, LO, HI, MODEL]]
         if self.mode == "DECODE" and self.series.missing is not None:
             ends, best_routes = self._unobserved_endings
             inside = slice(*np.searchsorted(ends, [begin, begin + len(own)]))
             own[ends[inside] - begin] += best_routes[inside]
-        return own
+        careful = self.kernels.Careful(self.log_moves[model], side, own, self.mode == "DECODE")
+        memoryless = -1, 1, 1.0, link_table(0.0, np.zeros(2, np.int64)), np.zeros(1)
+        for index, description in enumerate([*remembered, memoryless, memoryless][:2]):
+            careful.set_side(index, *description)
+        rows = self.rows[lo:hi] if len(self.rows) else np.empty((hi - lo, self.n_regimes))
+        pairs = self.break_pairs[model]
+        pairs[slice(*np.searchsorted(self.steps.breaks, [lo, hi]))] = 0
+        steps = self.steps.breaks, self.steps.kinds, self.steps.gaps
+        task = self.kernels.Mode[self.mode], self.accuracy
+        impossible = careful.run(steps, stretch, *task, *out, rows, self.path[lo:hi], pairs)
+        if impossible >= 0:
+            raise ImpossibleDataError(
+                f"sample {self.series.times[impossible]} has a density of zero under the model"
+            )
+        return rows
 
     @cached_property
     def _unobserved_endings(self) -> tuple[Ints, Floats]:
@@ -143,34 +137,5 @@ class H4MRecursion:
         ends = stops[1:][seen] - 1
         lengths, kinds = np.unique(bounds[1:][seen] - 1 - times[ends], return_inverse=True)
         first = np.zeros((len(lengths), 1, self.n_regimes))
-        backward = chain.log_of(self.spec.transition.T)
+        backward = chain.log_of(self.transition[0].T)
         return ends, chain.log_advance(first, backward, lengths, hard=True)[kinds, 0]
-
-    def _add_own_scores(self, x: Floats, posterior: Floats, scores: Floats) -> None:
-        for regime, source in self._iid_regimes():
-            pull = posterior[:, regime] * x[source]
-            scores[source, 0] += pull.sum()
-            scores[source, 1] += (pull * x[source] - posterior[:, regime]).sum()
-
-    def _links_in_reach(self, side: int, x: Floats) -> Floats:
-        """Tabulate links by age for as long as they matter; far samples are remembered longer."""
-        reach = 0
-        if self.side_sources[side] >= 0:
-            farthest = min(max(x.max(), -x.min(), 1), 1e100)
-            reach = memory_of(self.coefs[side], 10 * self.accuracy / farthest**2)
-            reach = min(max(reach, self.memories[side][1]), self.series.longest)
-        return link_table(self.coefs[side], np.append(np.arange(reach + 1), 0))
-
-
-def _window_and_moments(coef: float, accuracy: float, longest: int) -> tuple[int, int]:
-    """Balance explicit links against moments, whose error goes as |coef|^((window + 1) moments)."""
-    memory = memory_of(coef, 10 * accuracy)  # few links are as young as the window's edge
-    window = max(2, round(math.sqrt(memory / MOMENTS_PER_LINK)) - 1)
-    if longest <= min(2 * window, 10_000):  # every link fits in the window
-        return max(2, longest), 1
-    if memory > LONGEST_MEMORY:
-        raise LimitError(
-            f"coef = {coef!r} is too near a unit root for the exact likelihood of a long series; "
-            "|coef| can be at most 0.999999"
-        )
-    return window, math.ceil(memory / (window + 1))

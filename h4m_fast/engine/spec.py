@@ -1,6 +1,7 @@
 """A model as the engines see it, and the derivatives that they return."""
 
 import math
+from functools import cached_property
 from typing import NamedTuple
 
 import numpy as np
@@ -45,23 +46,32 @@ class Moves:
     """The chain's moves of several kinds: each a first step, then one more for each sample skipped.
 
     `starts` holds, by kind, the probabilities that it starts from, where `opens` says that it does.
+    Several models may be stacked on the leading axes of `transition` and `starts`.
     """
 
     def __init__(self, transition: Floats, starts: Floats, opens: Bools, skipped: Ints) -> None:
         self.transition, self.opens, self.skipped = transition, opens, skipped
-        self.first = np.where(opens[:, None, None], starts[:, None, :], transition)
+        self.first = np.where(
+            opens[:, None, None], starts[..., None, :], transition[..., None, :, :]
+        )
+
+    @cached_property
+    def probabilities(self) -> Floats:
+        """Their matrices, (..., kinds, K, K)."""
+        return np.exp(self.logs()) if self.skipped.any() else self.first
 
     def logs(self, hard: bool = False) -> Floats:
-        """Return their log-probabilities, (kinds, K, K); with `hard`, those of the best route."""
+        """Return their logarithms; with `hard`, those of the best route."""
         logs = chain.log_of(self.first)
         if not self.skipped.any():
             return logs
         return chain.log_advance(logs, chain.log_of(self.transition), self.skipped, hard)
 
     def counts(self, pairs: Floats) -> tuple[Floats, Floats]:
-        """Turn counts by kind into transition counts (K, K) and counts of starts (kinds, K)."""
+        """Turn counts by kind into transition counts (..., K, K) and starts (..., kinds, K)."""
         first, later = chain.counts_inside_gaps(self.transition, self.first, self.skipped, pairs)
-        return later + first[~self.opens].sum(axis=0), first.sum(axis=1) * self.opens[:, None]
+        counts = later + first[..., ~self.opens, :, :].sum(axis=-3)
+        return counts, first.sum(axis=-2) * self.opens[:, None]
 
 
 def source_table(sources: tuple[Source, ...]) -> tuple[Floats, float]:

@@ -8,40 +8,33 @@ so the result does not depend on the number of threads.
 """
 
 import math
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
 import _h4m_kernels
 from h4m_fast.checks import Bools, Floats, Ints
+from h4m_fast.engine.recursion import (
+    BEGIN,
+    CAREFUL,
+    END,
+    FIRST_SUM,
+    HI,
+    LO,
+    LOGLIK,
+    MARGIN,
+    MODEL,
+    TRUSTED,
+    Recursion,
+)
 from h4m_fast.engine.threads import run_jobs
+from h4m_fast.errors import ImpossibleDataError
 
-# Columns, shared with lanes.pxi: of a table of stretches; of their totals; of a seam.
-BEGIN, LO, HI, END, MARGIN, CAREFUL = range(6)
-LOGLIK, TRUSTED, FIRST_SUM = range(3)
-LOG_PROBABILITY, LOG_DOUBT, POSTERIOR = range(3)
+LOG_PROBABILITY, LOG_DOUBT, POSTERIOR = range(3)  # what a seam holds, as in lanes.pxi
 
 MARGINS_PER_STRETCH = 24
 SHORTEST_STRETCH = 2048
-
-
-class Recursion(Protocol):
-    """What the walk needs of a recursion on one series."""
-
-    n: int
-    n_regimes: int
-    n_sums: int
-    accuracy: float  # of the log-likelihood, per sample
-    margin: int  # a first guess at how long it takes to forget
-    job_size: int  # the samples that make a few milliseconds of work
-    goes_back: bool
-    careful_only: bool
-
-    def run_fast(self, stretches: Ints, totals: Floats, seams: Floats) -> None:
-        """Fill `totals` and `seams` for several stretches."""
-
-    def run_careful(self, stretch: Ints, totals: Floats, seams: Floats) -> None:
-        """Fill `totals` and `seams` for one stretch."""
+SHORT_SERIES = 10_000  # for each model; below this, cutting costs more than idle lanes
 
 
 class Stretches(NamedTuple):
@@ -56,9 +49,12 @@ class Stretches(NamedTuple):
         return Stretches(self.table[first:stop], self.totals[first:stop], self.seams[first:stop])
 
 
-def walk(recursion: Recursion) -> tuple[float, Floats]:
-    """Return the log-likelihood and the recursion's other sums over the whole series."""
-    stretches = _cut(recursion, 0, recursion.n, recursion.margin, recursion.careful_only)
+def walk(recursion: Recursion, model: int = 0) -> tuple[float, Floats]:
+    """Return a model's log-likelihood and the recursion's other sums over the whole series."""
+    if not recursion.n:
+        return 0.0, np.zeros(recursion.n_sums)
+    margin = recursion.margin(model)
+    stretches = _cut(recursion, model, 0, recursion.n, margin, recursion.careful_only)
     while True:
         _run_pending(recursion, stretches)
         table, totals, seams = stretches
@@ -66,26 +62,54 @@ def walk(recursion: Recursion) -> tuple[float, Floats]:
         if doubtful.any():
             stretches = _recut(recursion, stretches, doubtful, table[:, MARGIN], doubtful)
             continue
-        excess = _seam_excess(recursion, table, seams) if len(table) > 1 else np.zeros(0)
+        excess = _seam_excess(recursion, table, seams) if len(table) > 1 and margin else np.zeros(0)
         if not excess.any():
-            return math.fsum(totals[:, LOGLIK]), totals[:, FIRST_SUM:].sum(axis=0)
+            loglik = math.fsum(totals[:, LOGLIK]) + recursion.n * recursion.offset
+            return loglik, totals[:, FIRST_SUM:].sum(axis=0)
         margins = _wider_margins(recursion, table, excess)
         chosen = _within_reach(table, margins)
         stretches = _recut(recursion, stretches, chosen, margins, table[:, CAREFUL] == 1)
 
 
-def _cut(recursion: Recursion, lo: int, hi: int, margin: int, careful: bool) -> Stretches:
+def walk_models(recursion: Recursion) -> tuple[Floats, Floats]:
+    """Like `walk`, for every model. On a short series each model gets a lane.
+
+    A model under which the series is impossible gets minus infinity.
+    """
+    count = len(recursion.transition)
+    table = np.zeros((count, CAREFUL + 1), np.int64)
+    table[:, HI] = table[:, END] = recursion.n
+    table[:, MODEL] = np.arange(count)
+    _, totals, seams = _not_yet_run(recursion, table)
+    if recursion.n <= SHORT_SERIES * count:
+        recursion.run_fast(table, totals, seams)
+    for model in np.flatnonzero(totals[:, TRUSTED] == 0).tolist():
+        try:
+            totals[model, LOGLIK], totals[model, FIRST_SUM:] = walk(recursion, model)
+        except ImpossibleDataError:
+            totals[model, LOGLIK], totals[model, FIRST_SUM:] = -np.inf, 0
+            recursion.break_pairs[model] = 0
+    return totals[:, LOGLIK], totals[:, FIRST_SUM:]
+
+
+def _cut(
+    recursion: Recursion, model: int, lo: int, hi: int, margin: int, careful: bool
+) -> Stretches:
     count = math.ceil((hi - lo) / max(MARGINS_PER_STRETCH * margin, SHORTEST_STRETCH))
-    if not careful and hi - lo > 2 * margin:  # idle lanes cost as much as busy ones
+    if not careful and hi - lo > 2 * margin + 16:  # idle lanes cost as much as busy ones
         count += -count % _h4m_kernels.active().n_lanes
     cuts = lo + (hi - lo) * np.arange(count + 1) // count
-    table = np.empty((count, 6), np.int64)
+    table = np.empty((count, CAREFUL + 1), np.int64)
     table[:, LO], table[:, HI] = cuts[:-1], cuts[1:]
     table[:, BEGIN] = np.maximum(cuts[:-1] - margin, 0)
     table[:, END] = np.minimum(cuts[1:] + margin * recursion.goes_back, recursion.n)
-    table[:, MARGIN], table[:, CAREFUL] = margin, careful
-    totals = np.zeros((count, FIRST_SUM + recursion.n_sums))
-    return Stretches(table, totals, np.zeros((count, 2, 3, recursion.n_regimes)))
+    table[:, MODEL:] = model, margin, careful
+    return _not_yet_run(recursion, table)
+
+
+def _not_yet_run(recursion: Recursion, table: Ints) -> Stretches:
+    totals = np.zeros((len(table), FIRST_SUM + recursion.n_sums))
+    return Stretches(table, totals, np.zeros((len(table), 2, 3, recursion.n_regimes)))
 
 
 def _recut(
@@ -96,7 +120,9 @@ def _recut(
     for first, stop in np.flatnonzero(np.diff(chosen, prepend=False, append=False)).reshape(-1, 2):
         lo, hi, margin = table[first, LO], table[stop - 1, HI], margins[first:stop].max()
         parts.append(stretches.between(done, first))
-        parts.append(_cut(recursion, lo, hi, margin, bool(careful[first:stop].any())))
+        parts.append(
+            _cut(recursion, table[0, MODEL], lo, hi, margin, bool(careful[first:stop].any()))
+        )
         done = stop
     parts.append(stretches.between(done, len(table)))
     return Stretches(*(np.concatenate(arrays) for arrays in zip(*parts, strict=True)))

@@ -150,7 +150,7 @@ cdef class H4MLanes(Lanes):
             self.update_probabilities(move, &step)
             self.mix_rows(move, &step)
             if self.mode == FILTER:
-                self.write_row(t, self.probability, self.n_regimes)
+                self.write_rows(t, 1, self.probability)
 
     cdef inline void evaluate(self, Py_ssize_t t, Step* step) noexcept nogil:
         cdef Py_ssize_t side, k, count = 0
@@ -209,8 +209,8 @@ cdef class H4MLanes(Lanes):
             probability[k] = stayed * self.staying(step, k) + entered[k] * step.own[k]
             doubt[k] = (stayed_doubt * self.staying(step, k) + entered_doubt * step.own[k]
                         + UNDERFLOW)
-        scale = rescale(self.state, sum_of(probability, regimes), sum_of(doubt, regimes),
-                        self.budget)
+        weigh_doubt(self.state, sum_of(probability, regimes), sum_of(doubt, regimes), self.budget)
+        scale = rescale(self.state, sum_of(probability, regimes))
         for k in range(regimes):
             self.probability[k] = probability[k] * scale
             self.doubt[k] = doubt[k] * scale
@@ -249,7 +249,7 @@ cdef class H4MLanes(Lanes):
             self.unmix_rows(self.move_at(t), &step)
             self.unage_rows(t, &step)
             if self.mode == SMOOTH:
-                self.write_row(t, self.scratch + regimes, regimes)
+                self.write_rows(t, 1, self.scratch + regimes)
             else:
                 self.add_scores(t, &step)
             for k in range(regimes if t == 0 else 0):
@@ -318,15 +318,3 @@ cdef class H4MLanes(Lanes):
                 add_moment_scores(memory, t, densities, step.aged + at, self.aged_bars + at,
                                   self.scratch[k], step.series[k],
                                   scores + SOURCE_SCORES * memory.source)
-
-
-cdef inline void add_scaled(
-    vec factor, const vec* values, Py_ssize_t count, bint overwrite, vec* out
-) noexcept nogil:
-    cdef Py_ssize_t i
-    if overwrite:
-        for i in range(count):
-            out[i] = factor * values[i]
-    else:
-        for i in range(count):
-            out[i] += factor * values[i]

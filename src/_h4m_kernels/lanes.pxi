@@ -17,6 +17,7 @@ cdef enum:  # the columns of a table of stretches
     LO
     HI
     END
+    MODEL
 
 cdef enum:  # the kinds of step that every table of moves starts with
     PLAIN  # to the very next sample
@@ -34,6 +35,7 @@ cdef enum:  # what a stretch reports for each regime at each of its two seams
 
 cdef enum:  # the head of the state; probabilities, doubts and a subclass's own values follow
     EXPONENT  # of the power of two that has been divided out
+    OFFSET  # a logarithm that has been taken out
     EXCESS_DOUBT  # the most by which doubt has passed its budget
     LOWEST_TOTAL
     STATE_HEAD
@@ -48,9 +50,10 @@ cdef class Lanes(Workspace):
         const double[:, ::1] values
         const int64_t[::1] breaks  # the samples that do not follow a PLAIN step
         const int64_t[::1] kinds  # of the step into each of them
-        const double[:, :, ::1] moves  # the transition matrix of each kind
+        const double[:, :, :, ::1] moves  # the transition matrix of each model and kind
         double[:, ::1] rows  # out: filtered or smoothed probabilities
-        double[:, :, ::1] break_pairs  # out: the joint posterior across each break
+        int64_t[::1] path  # out
+        double[:, :, :, ::1] break_pairs  # out: by model, the joint posterior across each break
         Mode mode
         double accuracy, budget
         Py_ssize_t n_regimes, n_sums, state_size, history, capacity, max_legs
@@ -61,6 +64,7 @@ cdef class Lanes(Workspace):
         double[:, :, :, ::1] seams
         Py_ssize_t first, used, steps
         Py_ssize_t begin[LANES]
+        Py_ssize_t model[LANES]
 
         # The leg. Its arrays reach `history` steps back, by negative indices.
         Py_ssize_t start
@@ -84,8 +88,8 @@ cdef class Lanes(Workspace):
 
     def __init__(self, steps, task):
         self.values, self.breaks, self.kinds, self.moves = steps
-        self.mode, self.accuracy, self.rows, self.break_pairs = task
-        self.n_regimes = self.moves.shape[1]
+        self.mode, self.accuracy, self.rows, self.path, self.break_pairs = task
+        self.n_regimes = self.moves.shape[2]
 
     cdef void reset(self) noexcept nogil:
         """Set the subclass's state to regime 0 with nothing remembered."""
@@ -98,6 +102,11 @@ cdef class Lanes(Workspace):
 
     cdef void retreat(self, Py_ssize_t count, vec* tape) noexcept nogil:
         """Take the leg's steps backward, adding to `sums` and setting `posterior`."""
+
+    cdef double log_share(self, Py_ssize_t k, Py_ssize_t lane) noexcept nogil:
+        """What two stretches must agree on for regime k at their seam."""
+        cdef vec share = self.probability[k] / sum_of(self.probability, self.n_regimes)
+        return log(lanes_of(&share)[lane])
 
     cdef void prepare(self, Py_ssize_t own_state, Py_ssize_t tape_bytes) except *:
         """Allocate, once a subclass has set `tape_row`, `n_sums` and `history`."""
@@ -114,7 +123,7 @@ cdef class Lanes(Workspace):
         self.probability = self.state + <int> STATE_HEAD
         self.doubt = self.probability + regimes
         self.leg_starts = self.indices(self.max_legs)
-        self.tape = self.vectors(self.tape_row * (self.capacity if self.goes_back() else 1))
+        self.tape = self.vectors(self.tape_row * self.capacity)
         self.checkpoints = self.vectors(self.state_size * self.max_legs * self.goes_back())
         self.prepare_leg()
         self.plain_move = self.vectors(regimes * regimes)
@@ -122,8 +131,6 @@ cdef class Lanes(Workspace):
         self.pairs = self.vectors(regimes * regimes)
         self.posterior = self.vectors(regimes)
         self.sums = self.vectors(self.n_sums)
-        for i in range(regimes * regimes):
-            self.plain_move[i] = splat((&self.moves[PLAIN, 0, 0])[i])
 
     cdef void prepare_leg(self) except *:
         cdef Py_ssize_t span = self.history + self.capacity, columns = self.values.shape[1]
@@ -142,7 +149,7 @@ cdef class Lanes(Workspace):
 
     @cython.final
     cdef inline bint goes_back(self) noexcept nogil:
-        return self.mode == SMOOTH or self.mode == SCORE
+        return self.mode != LOGLIK and self.mode != FILTER
 
     @cython.final
     cdef inline Py_ssize_t offset(self, Py_ssize_t lane, Py_ssize_t column) noexcept nogil:
@@ -160,6 +167,8 @@ cdef class Lanes(Workspace):
         for lane in range(LANES):
             row = self.first + min(lane, self.used - 1)
             self.begin[lane] = min(self.stretches[row, BEGIN], self.values.shape[0] - self.steps)
+            self.model[lane] = self.stretches[row, MODEL]
+        self.gather_move(-1, self.plain_move)
         self.budget = self.accuracy * (1e4 + self.steps)
         clear(self.state, self.state_size)
         self.state[<int> LOWEST_TOTAL] = splat(1)
@@ -256,17 +265,29 @@ cdef class Lanes(Workspace):
     @cython.final
     cdef inline const vec* move_at(self, Py_ssize_t t) noexcept nogil:
         """Each lane's transition matrix for step t of the leg."""
-        return self.gather_move(t) if self.broken[t] else self.plain_move
+        return self.gather_move(t, self.broken_move) if self.broken[t] else self.plain_move
 
     @cython.final
-    cdef vec* gather_move(self, Py_ssize_t t) noexcept nogil:
-        cdef Py_ssize_t i, size = self.n_regimes * self.n_regimes
+    cdef vec* gather_move(self, Py_ssize_t t, vec* out) noexcept nogil:
+        """Gather the moves of step t, or the plain ones if t is negative."""
+        cdef Py_ssize_t i, kind, size = self.n_regimes * self.n_regimes
         cdef Py_ssize_t at[LANES]
         for i in range(LANES):
-            at[i] = self.kind_at(t, i) * size
+            kind = self.kind_at(t, i) if t >= 0 else PLAIN
+            at[i] = (self.model[i] * self.moves.shape[1] + kind) * size
         for i in range(size):
-            self.broken_move[i] = gather(&self.moves[0, 0, 0] + i, at)
-        return self.broken_move
+            out[i] = gather(&self.moves[0, 0, 0, 0] + i, at)
+        return out
+
+    @cython.final
+    cdef void gather_models(self, const double* table, Py_ssize_t size, vec* out) noexcept nogil:
+        """Give each lane its own model's row of a table."""
+        cdef Py_ssize_t i
+        cdef Py_ssize_t at[LANES]
+        for i in range(LANES):
+            at[i] = self.model[i] * size
+        for i in range(size):
+            out[i] = gather(table + i, at)
 
     @cython.final
     cdef void count_pairs(self, Py_ssize_t t) noexcept nogil:
@@ -277,22 +298,32 @@ cdef class Lanes(Workspace):
             mark = self.marks[t * LANES + lane]
             if mark > 0 and self.scored[lane]:
                 for i in range(size):
-                    (&self.break_pairs[mark - 1, 0, 0])[i] = max(pairs[i * LANES + lane], 0)
+                    (&self.break_pairs[self.model[lane], mark - 1, 0, 0])[i] = max(
+                        pairs[i * LANES + lane], 0)
                     pairs[i * LANES + lane] = 0
         for i in range(size):
             self.sums[i] += self.pairs[i]
 
     @cython.final
-    cdef inline void write_row(self, Py_ssize_t t, vec* weights, Py_ssize_t count) noexcept nogil:
-        """Write one step's probabilities, normalised, for the lanes that are scored."""
-        cdef Py_ssize_t lane, k
-        cdef vec row, scale = splat(1) / sum_of(weights, count)
-        cdef double* out = &self.rows[self.start + t, 0]
-        for k in range(count):
-            row = vmax(weights[k] * scale, splat(0))
-            for lane in range(LANES):
-                if self.scored[lane]:
-                    out[self.begin[lane] * count + k] = lanes_of(&row)[lane]
+    cdef void write_rows(self, Py_ssize_t first, Py_ssize_t count,
+                         const vec* weights) noexcept nogil:
+        """Write some steps' probabilities, normalised, for the lanes that are scored."""
+        cdef Py_ssize_t lane, t, k, regimes = self.n_regimes
+        cdef vec scale, row
+        cdef double* out[LANES]
+        cdef Py_ssize_t stride[LANES]
+        cdef double unused
+        for lane in range(LANES):
+            stride[lane] = self.scored[lane]
+            out[lane] = &unused
+            if stride[lane]:
+                out[lane] = &self.rows[self.begin[lane] + self.start + first, 0]
+        for t in range(count):
+            scale = splat(1) / sum_of(weights + t * regimes, regimes)
+            for k in range(t * regimes, (t + 1) * regimes):
+                row = vmax(weights[k] * scale, splat(0))
+                for lane in range(LANES):
+                    out[lane][k * stride[lane]] = lanes_of(&row)[lane]
 
     @cython.final
     cdef void report_forward(self, Py_ssize_t step) noexcept nogil:
@@ -306,11 +337,11 @@ cdef class Lanes(Workspace):
                 if self.offset(lane, LO + side) != step:
                     continue
                 total = lanes_of(&totals)[lane]
-                loglik = log(total) + M_LN2 * lanes_of(self.state + <int> EXPONENT)[lane]
+                loglik = (log(total) + M_LN2 * lanes_of(self.state + <int> EXPONENT)[lane]
+                          + lanes_of(self.state + <int> OFFSET)[lane])
                 self.totals[row, TOTAL_LOGLIK] += loglik if side else -loglik
                 for k in range(self.n_regimes):
-                    self.seams[row, side, LOG_PROBABILITY, k] = log(
-                        lanes_of(self.probability + k)[lane] / total)
+                    self.seams[row, side, LOG_PROBABILITY, k] = self.log_share(k, lane)
                     self.seams[row, side, LOG_DOUBT, k] = log(
                         lanes_of(self.doubt + k)[lane] / total)
 
@@ -321,6 +352,7 @@ cdef class Lanes(Workspace):
         for lane in range(self.used):
             self.totals[self.first + lane, TRUSTED] = (
                 0 < lanes_of(&end)[lane] < INFINITY
+                and lanes_of(self.state + <int> OFFSET)[lane] > -INFINITY
                 and lanes_of(self.state + <int> EXCESS_DOUBT)[lane] <= 0
                 and lanes_of(self.state + <int> LOWEST_TOTAL)[lane] > SMALLEST_STEP)
 
@@ -341,9 +373,12 @@ cdef class Lanes(Workspace):
         return finished
 
 
-cdef inline vec rescale(vec* head, vec total, vec doubt, double budget) noexcept nogil:
-    """Guard one step, and return the exact power of two that brings its total near 1."""
+cdef inline vec rescale(vec* head, vec total) noexcept nogil:
+    """Note a step's total, and return the exact power of two that brings it near 1."""
     head[<int> EXPONENT] += binary_exponent(total)
-    head[<int> EXCESS_DOUBT] = vmax(doubt - budget * total, head[<int> EXCESS_DOUBT])
     head[<int> LOWEST_TOTAL] = vmin(total, head[<int> LOWEST_TOTAL])
     return inverse_power_of_two(total)
+
+
+cdef inline void weigh_doubt(vec* head, vec total, vec doubt, double budget) noexcept nogil:
+    head[<int> EXCESS_DOUBT] = vmax(doubt - budget * total, head[<int> EXCESS_DOUBT])

@@ -72,3 +72,30 @@ cdef inline vec dot(const vec* left, const vec* right, Py_ssize_t count) noexcep
 
 cdef inline void clear(vec* values, Py_ssize_t count) noexcept nogil:
     memset(values, 0, count * sizeof(vec))
+
+
+cdef inline void add_scaled(
+    vec factor, const vec* values, Py_ssize_t count, bint overwrite, vec* out
+) noexcept nogil:
+    cdef Py_ssize_t i
+    if overwrite:
+        for i in range(count):
+            out[i] = factor * values[i]
+    else:
+        for i in range(count):
+            out[i] += factor * values[i]
+
+
+cdef inline void copy(const vec* values, Py_ssize_t count, vec* out) noexcept nogil:
+    """Unlike `memcpy`, this lets a small array stay in registers."""
+    cdef Py_ssize_t i
+    for i in range(count):
+        out[i] = values[i]
+
+
+cdef inline vec top_of(const vec* values, Py_ssize_t count) noexcept nogil:
+    cdef vec top = values[0]
+    cdef Py_ssize_t i
+    for i in range(1, count):
+        top = vmax(values[i], top)
+    return top

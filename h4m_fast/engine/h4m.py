@@ -1,0 +1,95 @@
+"""The exact recursion of a model that has sources with memory."""
+
+import math
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from h4m_fast.checks import Floats, Ints
+from h4m_fast.engine.recursion import BEGIN, END, FIRST_SUM, HI, LO, Recursion
+from h4m_fast.engine.spec import Spec, source_table
+from h4m_fast.errors import LimitError
+from h4m_fast.series import Series
+from h4m_fast.sources import first_coef, link_table, memory_of
+
+MOMENTS_PER_LINK = 2.2  # an explicit link costs as much as this many terms of Mehler's series
+LONGEST_MEMORY = 3e7  # samples; just past |coef| = 0.999999
+
+
+class H4MRecursion(Recursion):
+    """Two sides of regimes: one is an AR(1) source; the other is too, or has i.i.d. ones."""
+
+    def __init__(self, spec: Spec, series: Series, mode: str, accuracy: float) -> None:
+        super().__init__(spec.transition[None], spec.initial[None], series, mode, accuracy)
+        self.spec, self.careful_only = spec, mode == "DECODE"
+        self.table, self.offset = source_table(spec.sources)
+        self.n_sums = self.n_regimes**2 + 3 * len(spec.sources)
+        self.remembered = [index for index, source in enumerate(spec.sources) if source.order]
+        self.coefs = [first_coef(spec.sources[index]) for index in self.remembered]
+        self.side = (spec.shows != self.remembered[0]).astype(np.int64)
+        memories = [
+            (index, *_window_and_moments(coef, accuracy, series.longest))
+            for index, coef in zip(self.remembered, self.coefs, strict=True)
+        ]
+        self.memories = [*memories, (-1, 1, 1)][:2]
+        work = sum(self.memories[1 - side][2] + 5 for side in self.side.tolist())
+        self.job_size = 10_000_000 // work
+
+    def _forgetting_time(self, model: int) -> int:
+        return 48 + max(memory_of(coef, 100 * self.accuracy) for coef in self.coefs)
+
+    def source_scores(self, sums: Floats, shows: Ints) -> Floats:
+        """Return the derivatives of each source, as `Score.sources` holds them."""
+        return sums[self.n_regimes**2 :].reshape(-1, 3)
+
+    @cached_property
+    def _sides(self) -> tuple[Any, ...]:
+        links = np.array([link_table(coef, self.steps.gaps) for coef in self.coefs])
+        return self.table, links, self.spec.shows, self.side, self.memories
+
+    def run_fast(self, stretches: Ints, totals: Floats, seams: Floats) -> None:
+        """Fill `totals` and `seams` for several stretches, in lanes."""
+        lanes = self._lanes(self.kernels.H4MLanes, self.moves.probabilities)
+        lanes.run(self._sides, stretches, totals, seams)
+
+    def run_careful(self, stretch: Ints, totals: Floats, seams: Floats) -> None:
+        """Fill `totals` and `seams` for one stretch, in logarithms."""
+        begin, lo, hi, end = stretch[[BEGIN, LO, HI, END]]
+        shown = enumerate(self.spec.shows.tolist())
+        iid = [(regime, source) for regime, source in shown if source not in self.remembered]
+        own = np.zeros((end - begin, self.n_regimes))
+        with np.errstate(over="ignore"):
+            x = (self.steps.values[begin:end, 0] - self.table[:, :1]) * self.table[:, 1:2]
+            for regime, source in iid:
+                own[:, regime] = math.log(self.table[source, 2]) - 0.5 * x[source] ** 2
+        remembered = [self._careful_side(side, x) for side in range(len(self.remembered))]
+        posterior = self._careful(stretch, self.side, own, remembered, totals, seams)
+        for regime, source in iid if self.mode == "SCORE" else ():
+            scored = x[source, lo - begin : hi - begin]
+            pull = posterior[:, regime] * scored
+            scores = pull.sum(), (pull * scored - posterior[:, regime]).sum()
+            self.source_scores(totals[FIRST_SUM:], self.spec.shows)[source, :2] += scores
+
+    def _careful_side(self, side: int, x: Floats) -> tuple[Any, ...]:
+        """Tabulate links by age for as long as they matter; far samples are remembered longer."""
+        source, window, _ = self.memories[side]
+        farthest = min(max(x[source].max(), -x[source].min(), 1), 1e100)
+        reach = memory_of(self.coefs[side], 10 * self.accuracy / farthest**2)
+        reach = min(max(reach, window), self.series.longest)
+        links = link_table(self.coefs[side], np.append(np.arange(reach + 1), 0))
+        return source, window, self.table[source, 2], links, x[source]
+
+
+def _window_and_moments(coef: float, accuracy: float, longest: int) -> tuple[int, int]:
+    """Balance explicit links against moments, whose error goes as |coef|^((window + 1) moments)."""
+    memory = memory_of(coef, 10 * accuracy)  # few links are as young as the window's edge
+    window = max(2, round(math.sqrt(memory / MOMENTS_PER_LINK)) - 1)
+    if longest <= min(2 * window, 10_000):  # every link fits in the window
+        return max(2, longest), 1
+    if memory > LONGEST_MEMORY:
+        raise LimitError(
+            f"coef = {coef!r} is too near a unit root for the exact likelihood of a long series; "
+            "|coef| can be at most 0.999999"
+        )
+    return window, math.ceil(memory / (window + 1))
