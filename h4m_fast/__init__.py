@@ -5,11 +5,23 @@ from types import ModuleType
 
 from h4m_fast import errors
 from h4m_fast.estimators.h4m import H4M
+from h4m_fast.estimators.hmm import GaussianHMM
+from h4m_fast.estimators.mixture import GaussianMixture
 from h4m_fast.model import Model
 from h4m_fast.sources import AR, Normal, Source
 
 __version__ = "0.1.0"
-__all__ = ["AR", "H4M", "Model", "Normal", "Source", "errors", "reference"]
+__all__ = [
+    "AR",
+    "H4M",
+    "GaussianHMM",
+    "GaussianMixture",
+    "Model",
+    "Normal",
+    "Source",
+    "errors",
+    "reference",
+]
 
 
 def __getattr__(name: str) -> ModuleType:

@@ -35,7 +35,8 @@ class Gaussians(NamedTuple):
             widths = factor.diagonal(0, 2, 3) * units[:, :, 0]
             whitening = np.tril(np.linalg.inv(factor)) * (math.sqrt(0.5) / units)
         log_heights = -np.log(widths).sum(axis=2) - means.shape[2] * LOG_SQRT_2PI
-        return cls(means, whitening.reshape(*means.shape[:2], -1), log_heights)
+        parts = means, whitening.reshape(*means.shape[:2], -1), log_heights
+        return cls(*map(np.ascontiguousarray, parts))
 
     @classmethod
     def shown(cls, sources: Sequence[Source], shows: Ints) -> "Gaussians":

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, Self
 import numpy as np
 from numpy.typing import ArrayLike
 
-from h4m_fast.checks import Floats, Ints, Seed, one_of
+from h4m_fast.checks import Floats, Ints, Seed, finite_number, one_of
 from h4m_fast.errors import (
     ConvergenceWarning,
     DataError,
@@ -30,18 +30,21 @@ class Fit(NamedTuple):
     best: Candidate
     n_parameters: int
     sortable: bool  # False where the user gave the regimes different roles
+    stage_one: "Estimator | None" = None
 
 
 class Estimator(ABC):
     """The base of the estimators. It follows scikit-learn's protocol without importing it."""
 
     sort: str
+    tol: float
     model_: Model
     loglik_: float
     converged_: bool
     n_iter_: int
     n_parameters_: int
     n_features_in_: int
+    _stage_one: Any
 
     @abstractmethod
     def _search(self, series: Series) -> Fit:
@@ -62,10 +65,18 @@ class Estimator(ABC):
         -------
         self
         """
-        series = _series(X, y, lengths)
+        series = checked_series(X, y, lengths)
+        best, order = self._fit(series)
+        _warn_of_trouble(best, order, series.steps.values.size, self.n_parameters_, self.tol)
+        return self
+
+    def _fit(self, series: Series) -> tuple[Candidate, Ints]:
+        """Set the results, and return the winning candidate and the order given to its sources."""
         by_mean = one_of("sort", self.sort, ("mean", "variance")) == "mean"
         _require_variation(series)
-        model, best, n_parameters, sortable = self._search(series)
+        if finite_number("tol", self.tol) < 0:
+            raise ModelError(f"tol must not be negative, got {self.tol!r}")
+        model, best, n_parameters, sortable, stage_one = self._search(series)
         order = _canonical_order(model, by_mean) if sortable else np.arange(len(model.sources))
         vars(self).update(
             model_=model._relabelled(order) if sortable else model,
@@ -74,13 +85,13 @@ class Estimator(ABC):
             n_iter_=best.n_iter,
             n_parameters_=n_parameters,
             n_features_in_=series.n_columns,
+            _stage_one=stage_one,
         )
-        _warn_of_trouble(best, order, series.steps.values.size, n_parameters)
-        return self
+        return best, order
 
     def score(self, X: ArrayLike, y: Any = None, *, lengths: ArrayLike | None = None) -> float:
         """Return the full log-likelihood of `X`, of shape (n,) or (n, columns), in total."""
-        return self.model_.loglik(_series(X, y, lengths))
+        return self.model_.loglik(checked_series(X, y, lengths))
 
     def predict(self, X: ArrayLike, lengths: ArrayLike | None = None) -> Any:
         """Return the most likely path of regimes, of shape (n,)."""
@@ -128,7 +139,7 @@ class Estimator(ABC):
         return f"{type(self).__name__}({', '.join(changed)})"
 
     def __getattr__(self, name: str) -> Any:
-        if _is_fitted_name(name) and "model_" not in vars(self):
+        if (_is_fitted_name(name) or name == "_stage_one") and "model_" not in vars(self):
             raise NotFittedError(f"this {type(self).__name__} is not fitted yet; call `fit` first")
         raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
 
@@ -154,7 +165,8 @@ def _is_fitted_name(name: str) -> bool:
     return name.endswith("_") and not name.startswith("_")
 
 
-def _series(data: Any, y: Any, lengths: Any) -> Series:
+def checked_series(data: Any, y: Any, lengths: Any) -> Series:
+    """Check the arguments that scikit-learn's `fit` and `score` take."""
     series = Series(data, lengths)
     if y is not None and np.shape(y)[:1] != (series.n,):
         raise DataError(
@@ -194,17 +206,23 @@ def _canonical_order(model: Model, by_mean: bool) -> Ints:
     return np.lexsort(keys[::-1])
 
 
-def _warn_of_trouble(best: Candidate, order: Ints, n_values: int, n_parameters: int) -> None:
+def _warn_of_trouble(
+    best: Candidate, order: Ints, n_values: int, n_parameters: int, tol: float
+) -> None:
     if n_values <= n_parameters:
         warnings.warn(
             f"{n_values} values cannot determine {n_parameters} free parameters",
             TooLittleDataWarning,
             stacklevel=3,
         )
-    if not best.converged:
+    if tol and not best.converged:  # a `tol` of 0 asks for a set number of iterations
         warnings.warn(
-            f"the fit stopped after {best.n_iter} iterations without converging; about "
-            f"{best.remaining:.2g} nats or more can still be gained",
+            f"the fit stopped after {best.n_iter} iterations without converging; "
+            + (
+                f"about {best.remaining:.2g} nats or more can still be gained"
+                if best.remaining < np.inf
+                else "a variance is running to zero, where the likelihood is unbounded"
+            ),
             ConvergenceWarning,
             stacklevel=3,
         )

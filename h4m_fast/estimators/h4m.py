@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from h4m_fast.checks import Seed, finite_number, generator, one_of, whole_number
+from h4m_fast.checks import Seed, generator, one_of, whole_number
 from h4m_fast.engine import exact
 from h4m_fast.errors import DataError, LimitError, ModelError
 from h4m_fast.estimators.base import Estimator, Fit, require_samples
@@ -17,7 +17,7 @@ from h4m_fast.fitting.objective import Objective, source_names
 from h4m_fast.fitting.penalty import level_scale, make_penalty, step_scale
 from h4m_fast.fitting.quasi_newton import QuasiNewton
 from h4m_fast.fitting.search import Candidate, search
-from h4m_fast.fitting.starts import assignments, start_rows, start_sources
+from h4m_fast.fitting.starts import make_starts, start_rows, start_sources
 from h4m_fast.fitting.structure import Structure, agreed_shows
 from h4m_fast.model import Model
 from h4m_fast.series import Series
@@ -127,7 +127,7 @@ class H4M(Estimator):
         shows, orders = self._regimes()
         require_samples(series, len(shows))
         block = self._block(orders)
-        n_iter, tol = whole_number("n_iter", self.n_iter, 0), finite_number("tol", self.tol)
+        n_iter = whole_number("n_iter", self.n_iter, 0)
         structure = Structure(
             shows,
             [source_names(order) for order in orders],
@@ -144,7 +144,7 @@ class H4M(Estimator):
         objective = Objective(structure, orders, penalty, block)
         optimiser = QuasiNewton(objective)
         starts = self._starts(optimiser, part, scale.item())
-        best = search(optimiser, starts, series, part, n_iter, tol, self.verbose)
+        best = search(optimiser, starts, series, part, n_iter, self.tol, self.verbose)
         sortable = structure.symmetric and self.init is None and self.sources is None
         return Fit(objective.decode(best.point), best, objective.n_free, sortable)
 
@@ -178,7 +178,7 @@ class H4M(Estimator):
         if self.init is not None:
             return [Candidate(objective.encode(self.init.sources, structure.rows_of(self.init)))]
         count = 3 * len(orders) if self.n_init is None else whole_number("n_init", self.n_init, 1)
-        z, rng, starts = part.steps.values[:, 0], generator(self.random_state), []
+        z, rng = part.steps.values[:, 0], generator(self.random_state)
 
         def start_from(labels: np.ndarray) -> Candidate:
             sources = start_sources(z, labels, orders, 0.05 * scale)
@@ -186,13 +186,10 @@ class H4M(Estimator):
                 sources[index] = given if isinstance(given, Source) else sources[index]
             return Candidate(objective.encode(sources, start_rows(labels, structure)))
 
-        for labels in islice(labellings(z, len(orders), rng), count):
-            options = [start_from(each) for each in assignments(labels, structure, rng)]
-            if len(options) > 2:
-                options = optimiser.improve(options, part, 0, 0.0, rough=True)
-                options.sort(key=lambda option: option.value, reverse=True)
-            starts += options[:2]
-        return starts
+        guesses = islice(
+            labellings(part.steps.values, len(orders), rng, structure.recurrent), count
+        )
+        return make_starts(optimiser, structure, guesses, start_from, part, rng)
 
 
 def _as_order(order: Any) -> int:

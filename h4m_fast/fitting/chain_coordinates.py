@@ -5,7 +5,7 @@ import numpy as np
 from h4m_fast import chain
 from h4m_fast.checks import Bools, Floats
 from h4m_fast.errors import ModelError
-from h4m_fast.fitting.constraints import Constraints
+from h4m_fast.fitting.constraints import Constraints, family
 
 SMALLEST_PROBABILITY = 1e-100
 
@@ -18,19 +18,18 @@ def chain_names(n_regimes: int, own_initial: bool) -> list[str]:
 
 
 class ChainCoordinates:
-    """Rows of probabilities: the transition matrix, and below it `initial` if that is estimated.
+    """Rows of probabilities: the transition matrix, and below it `initial`; or a mixture's weights.
 
     Fixed entries are set first and tied ones next. The loose ones share what is left of their row
     by a softmax, in which each has a coordinate of its own.
     """
 
-    def __init__(self, allowed: Bools, own_initial: bool, constraints: Constraints) -> None:
-        size, self.own_initial = len(allowed), own_initial
-        names = chain_names(size, own_initial)
-        for name in np.array(names[: size * size])[~allowed.ravel()].tolist():
+    def __init__(self, names: list[str], allowed: Bools, constraints: Constraints) -> None:
+        size, self.names = len(allowed), names
+        forbidden = {name: 0.0 for name, ok in zip(names, allowed.flat, strict=False) if not ok}
+        for name in forbidden:
             if constraints.mentions(name) and constraints.fixed.get(name) != 0:
                 raise ModelError(f"{name} is fixed or shared, but `allowed` forbids it")
-        forbidden = {name: 0.0 for name, ok in zip(names, allowed.flat, strict=False) if not ok}
         slots = constraints.slots(names, forbidden)
         index, self.fixed = (
             slots.slot.reshape(-1, size),
@@ -49,7 +48,8 @@ class ChainCoordinates:
 
     def _check_rows(self) -> None:
         for row, room in enumerate(self.room):
-            name = f"row {row} of transition" if row < self.fixed.shape[1] else "initial"
+            name = family(self.names[row * self.fixed.shape[1]])
+            name = f"row {row} of {name}" if name == "transition" else name
             if self.fixed[row].min() < 0 or room < -chain.ROW_TOLERANCE:
                 raise ModelError(f"the fixed probabilities in {name} are negative or sum past 1")
             full = room <= chain.ROW_TOLERANCE
@@ -91,3 +91,46 @@ class ChainCoordinates:
         by_odds = by_log_value - by_log_value.sum() * values * self.loads[:, tightest]
         tied = (self.tied * information).sum(axis=(1, 2)) * (1 - values @ self.loads[:, tightest])
         return np.append(by_odds, gradient), np.abs(np.append(tied, information[self.loose]))
+
+    def maximise(self, counts: Floats, pseudo_count: float = 0.0) -> Floats:
+        """Return the rows that make the most of `counts`, (models, rows, K): EM's step."""
+        counts = counts + (pseudo_count or SMALLEST_PROBABILITY)
+        loose = counts * self.loose
+        totals = loose.sum(axis=2, keepdims=True) + 1e-300
+        if not len(self.tied):
+            return self.fixed + loose * (self.room[:, None] / totals)
+        values = self._best_tied(np.einsum("mik,gik->mg", counts, self.tied), totals[..., 0])
+        left = (self.room * (1 - values @ self.loads))[..., None]
+        return self.fixed + np.einsum("mg,gik->mik", values, self.tied) + loose * (left / totals)
+
+    def _best_tied(self, tied: Floats, loose: Floats) -> Floats:
+        """Maximise sum(tied log(values)) + sum(loose log(what they leave)), by damped Newton."""
+        values = tied / (tied + (loose + tied @ (self.loads > 0)) @ self.loads.T)
+        values /= 2 * np.maximum((values @ self.loads).max(axis=1, keepdims=True), 0.5)
+        for _ in range(100):
+            left = 1 - values @ self.loads
+            gradient = tied / values - (loose / left) @ self.loads.T
+            hessian = np.einsum("gi,mi,hi->mgh", self.loads, loose / left**2, self.loads)
+            hessian += (tied / values**2)[..., None] * np.eye(len(self.tied))
+            step = np.linalg.solve(hessian, gradient[..., None])[..., 0]
+            change = np.hstack([step / values, -(step @ self.loads) / left])
+            values = values + step / np.maximum(-change.min(axis=1, keepdims=True) / 0.5, 1)
+            if np.abs(change).max() < 1e-9:
+                break
+        return values
+
+    def revive(self, rows: Floats, counts: Floats, rare: float) -> tuple[Floats, Floats]:
+        """Hurry counts below `rare` that are growing, and estimate the gain that they hide.
+
+        EM only multiplies a probability by a factor, so one that has nearly died looks converged.
+        """
+        loose_rows, loose_counts = rows * self.loose, counts * self.loose
+        expected = loose_rows * (loose_counts.sum(2) / (loose_rows.sum(2) + 1e-300))[..., None]
+        growing = (loose_counts > 1.01 * expected) & (counts < rare)
+        if not growing.any():
+            return counts, np.zeros(len(rows))
+        growth = np.minimum(
+            np.divide(counts, expected + 1e-300, where=growing, out=np.ones_like(counts)), 10
+        )
+        hurried = np.minimum(np.maximum(counts * growth**16, rare**2), rare)
+        return np.where(growing, hurried, counts), (growth - 1).sum(axis=(1, 2)) ** 2

@@ -1,40 +1,48 @@
 """Read `fixed` and `shared` against a model's parameter names."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
 from h4m_fast.checks import Floats, Ints, finite_number
 from h4m_fast.errors import ModelError
 
+CHAIN_FAMILIES = ("transition", "initial", "weight")
 
-class Slots(NamedTuple):
-    """Where each of some parameters gets its value."""
 
-    slot: Ints  # of its free coordinate, shared with those tied to it; -1 if it is fixed
-    fixed: Floats  # its value if it is fixed, else NaN
+class Slots:
+    """Where each of some parameters gets its value. Arrays of them may have leading axes."""
+
+    def __init__(self, slot: Ints, fixed: Floats) -> None:
+        self.slot = slot  # each one's free coordinate, shared with those tied to it; -1 if fixed
+        self.fixed = fixed  # its value if it is fixed, else NaN
+        self.size = int(slot.max(initial=-1)) + 1
+        self.unconstrained = self.size == len(slot)
 
     @property
-    def size(self) -> int:
-        """The number of free coordinates."""
-        return int(self.slot.max(initial=-1)) + 1
+    def basis(self) -> Floats:
+        """A row for each coordinate, with ones at its parameters."""
+        return (np.arange(self.size)[:, None] == self.slot).astype(np.float64)
 
     def gather(self, values: Floats) -> Floats:
         """Add up, for each coordinate, the `values` of its parameters."""
-        free = self.slot >= 0
-        return np.bincount(self.slot[free], values[free], self.size).astype(np.float64)
+        sums = np.zeros((self.size + 1, *values.T.shape[1:]))
+        np.add.at(sums, self.slot, values.T)
+        return sums[:-1].T
 
     def scatter(self, coordinates: Floats) -> Floats:
         """Return each parameter's value."""
-        return np.where(self.slot >= 0, np.append(coordinates, 0)[self.slot], self.fixed)
+        values = np.broadcast_to(self.fixed, (*coordinates.shape[:-1], len(self.slot))).copy()
+        values[..., self.slot >= 0] = coordinates[..., self.slot[self.slot >= 0]]
+        return values
 
 
 class Constraints:
     """Which parameters are fixed, and which are tied to each other."""
 
     def __init__(self, names: Sequence[str], fixed: Any, shared: Any) -> None:
-        self.names = names
+        self.names = dict.fromkeys(names)
         if fixed is not None and not isinstance(fixed, Mapping):
             raise ModelError('fixed must map names to values, such as {"variance[0]": 1.0}')
         self.fixed = {
@@ -62,8 +70,8 @@ class Constraints:
         for name in self.names:
             if family(name) == entry:
                 groups.setdefault(name.partition(",")[2], []).append(name)
-        if not groups or entry in ("transition", "initial"):
-            bare = sorted({family(name) for name in self.names} - {"transition", "initial"})
+        if not groups or entry in CHAIN_FAMILIES:
+            bare = sorted({family(name) for name in self.names} - set(CHAIN_FAMILIES))
             raise ModelError(
                 f"shared takes a bare name ({', '.join(bare)}) or a tuple of full names, such as "
                 f'[("variance[0]", "variance[1]")]; got {entry!r}'
@@ -100,12 +108,13 @@ class Constraints:
         ]
         return Slots(np.array(index), np.array([values.get(name, np.nan) for name in names]))
 
-    def treat_alike(self, n_sources: int) -> bool:
-        """Return whether relabelling the sources leaves the constraints as they are."""
-        return not self.fixed and all(
+    def treat_alike(self, n_sources: int, names: Sequence[str]) -> bool:
+        """Return whether relabelling the sources leaves the constraints on `names` as they are."""
+        return self.fixed.keys().isdisjoint(names) and all(
             len({indices(name)[0] for name in tie}) == n_sources == len(tie)
-            and (family(min(tie)) not in ("transition", "initial") or n_sources == 2)
+            and (family(min(tie)) not in CHAIN_FAMILIES or n_sources == 2)
             for tie in self.ties
+            if not tie.isdisjoint(names)
         )
 
 

@@ -52,3 +52,16 @@ def _choose(traits: Floats, count: int) -> Ints:
         )
         distances[chosen[turn]] = -1
     return np.array(chosen)
+
+
+def cross_section(values: Floats, size: int) -> Floats:
+    """Return every row, or about `size` evenly ranked ones, in an order of their own."""
+    stride = len(values) // size if len(values) > 2 * size else 1
+    if values.shape[1] == 1:
+        return np.sort(values[:, 0])[stride // 2 :: stride, None].copy()
+    # Rows that differ have different keys, short of a coincidence.
+    low, weights = values.min(axis=0), np.sqrt(np.arange(values.shape[1]) + np.pi)
+    keys = np.einsum(
+        "nc,c->n", values - low, weights / np.maximum(values.max(axis=0) - low, 1e-300)
+    )
+    return values[keys.argsort()[stride // 2 :: stride]]

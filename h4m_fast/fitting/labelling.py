@@ -7,28 +7,65 @@ import numpy as np
 from h4m_fast.checks import Floats, Ints
 
 
-def labellings(z: Floats, count: int, rng: np.random.Generator) -> Iterator[Ints]:
-    """Yield labels from 0 to `count` - 1 for the samples `z`, without end.
+def labellings(
+    values: Floats, count: int, rng: np.random.Generator, recurrent: bool
+) -> Iterator[Ints]:
+    """Yield labels from 0 to `count` - 1 for a series (n, columns), without end.
 
     The first ones each look for one way in which regimes differ. The rest mix them at random.
     """
-    z = (z - np.median(z)) / (np.abs(z - np.median(z)).mean() or 1.0)
-    ranks = (np.arange(count) + 0.5) / count
-    steps = np.abs(np.diff(z, prepend=z[0]))
+    rows, z = _standardised(values)
+    shares = np.arange(1, count + 1) / count
+    if not recurrent:
+        yield by_rank(np.arange(float(len(z))), shares)
+    steps = np.abs(np.diff(rows, axis=0, prepend=rows[:1])).mean(axis=1)
     level = moving_average(z, 9)
     activity = np.log(moving_average(steps, 9) + 0.01 * steps.mean() + 1e-300)
+    unordered = unordered_labellings(values, count, rng)
+    yield next(unordered)
+    yield by_rank(activity, shares)
+    yield next(unordered)
+    yield next(unordered)
     spread = np.log(moving_average(np.abs(z - moving_average(z, 17)), 17) + 0.01)
-    yield by_level(z, np.quantile(z, ranks))
-    yield by_rank(activity, ranks + 0.5 / count)
-    yield by_level(z, np.linspace(np.quantile(z, 0.001), np.quantile(z, 0.999), count))
-    yield by_rank(np.abs(z), 1 - 0.15 ** np.arange(1, count + 1) ** 0.5)
-    yield by_rank(moving_average(activity, 17) - spread, ranks + 0.5 / count)
-    yield by_rank(level, ranks + 0.5 / count)
+    yield by_rank(moving_average(activity, 17) - spread, shares)
+    yield by_rank(level, shares)
+    smoothed = np.column_stack([moving_average(column, 5) for column in rows.T])
     features = np.column_stack([z, level, activity, spread, moving_average(z, 65)])
     features /= np.maximum(features.std(axis=0), 1e-300)
     while True:
+        yield by_cluster(np.column_stack([smoothed, rng.random() * activity]), count, rng)
         direction = rng.standard_normal(features.shape[1]) * rng.random(features.shape[1]) ** 2
         yield by_rank(features @ direction, rng.dirichlet(np.full(count, 2.0)).cumsum())
+        yield next(unordered)
+
+
+def unordered_labellings(values: Floats, count: int, rng: np.random.Generator) -> Iterator[Ints]:
+    """Like `labellings`, from the values alone."""
+    rows, z = _standardised(values)
+    ordered = np.sort(z)
+    yield by_level(z, ordered, _quantiles(ordered, (np.arange(count) + 0.5) / count))
+    if rows.shape[1] == 1:
+        low, high = _quantiles(ordered, np.array([0.001, 0.999]))
+        yield by_level(z, ordered, np.linspace(low, high, count))
+    else:
+        yield by_cluster(rows, count, rng)
+    yield by_rank((rows**2).sum(axis=1), 1 - 0.15 ** np.arange(1, count + 1) ** 0.5)
+    while True:
+        yield by_cluster(rows, count, rng)
+
+
+def _standardised(values: Floats) -> tuple[Floats, Floats]:
+    """Return the columns about their medians in units of their spread, and their main axis."""
+    rows = values - np.partition(values, len(values) // 2, axis=0)[len(values) // 2]
+    rows /= np.maximum(np.abs(rows).mean(axis=0), 1e-300)
+    if rows.shape[1] == 1:
+        return rows, rows[:, 0]
+    axis = np.linalg.eigh(np.cov(rows.T))[1][:, -1]
+    return rows, np.einsum("nc,c->n", rows, axis * np.sign(axis[np.abs(axis) > 1e-6][0]))
+
+
+def _quantiles(ordered: Floats, shares: Floats) -> Floats:
+    return ordered[(shares * (len(ordered) - 1)).astype(int)]
 
 
 def moving_average(values: Floats, width: int) -> Floats:
@@ -41,12 +78,11 @@ def moving_average(values: Floats, width: int) -> Floats:
 
 def by_rank(feature: Floats, shares: Floats) -> Ints:
     """Cut a feature at its quantiles `shares`, the last of which stands for 1."""
-    return np.searchsorted(np.quantile(feature, shares[:-1]), feature)
+    return np.searchsorted(_quantiles(np.sort(feature), shares[:-1]), feature)
 
 
-def by_level(z: Floats, centres: Floats) -> Ints:
+def by_level(z: Floats, ordered: Floats, centres: Floats) -> Ints:
     """Cluster by k-means in one dimension, where a cluster is a range of the sorted values."""
-    ordered = np.sort(z)
     sums = np.concatenate([[0], ordered.cumsum()])
     for _ in range(10):
         cuts = (centres[1:] + centres[:-1]) / 2
@@ -54,3 +90,18 @@ def by_level(z: Floats, centres: Floats) -> Ints:
         sizes = np.diff(edges)
         centres = np.sort(np.where(sizes > 0, np.diff(sums[edges]) / np.maximum(sizes, 1), centres))
     return np.searchsorted(cuts, z)
+
+
+def by_cluster(rows: Floats, count: int, rng: np.random.Generator) -> Ints:
+    """Label by the nearest of some samples, drawn far apart as in greedy k-means++."""
+    columns = np.ascontiguousarray(rows.T)
+    labels, nearest = np.zeros(len(rows), np.int64), np.full(len(rows), 1e100)
+    for label in range(count):
+        picks = np.searchsorted(nearest.cumsum(), rng.random(3) * nearest.sum()).clip(
+            0, len(rows) - 1
+        )
+        distances = ((columns - rows[picks, :, None]) ** 2).sum(axis=1)
+        distances = distances[np.minimum(distances, nearest).sum(axis=1).argmin() if label else 0]
+        labels[distances < nearest] = label
+        nearest = np.minimum(nearest, distances)
+    return labels

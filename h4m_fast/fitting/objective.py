@@ -23,7 +23,6 @@ ROUGH_ACCURACY = 1e-7
 # The cost grows without bound near a unit root, which is where poor starts tend to go.
 LARGEST_COEF, LARGEST_ROUGH_COEF = 0.99999, 0.998
 STRIDE = 3.0  # how far one round of the optimiser may move a logarithm, or a mean in widths
-LONG_RUN = 10  # a flat stretch this long may be a real regime
 
 
 def source_names(order: int) -> list[str]:
@@ -133,8 +132,7 @@ class Objective:
         shown, entered = _occupancy(model, score)
         slopes, information = self._source_slopes(model, score, shown, entered)
         variance = _numbers(model.sources)[2]
-        held_up = shown * variance < 4 * self.penalty.weight * self.penalty.scale
-        lasting = (shown > LONG_RUN * entered) & (shown > LONG_RUN)
+        collapsed = self.penalty.holds_up(1 / variance[:, None], shown, entered)
         gradient = np.concatenate([by_chain, *map(Slots.gather, self.slots, slopes)])
         scales = np.concatenate(
             [chain_information + 1, *map(Slots.gather, self.slots, information)]
@@ -151,7 +149,7 @@ class Objective:
             scales,
             gains.sum(),
             blocked,
-            tuple(np.flatnonzero((held_up & ~lasting) | (shown < 2.5)).tolist()),
+            tuple(np.flatnonzero(collapsed).tolist()),
         )
 
     def _counts(self, model: Model, score: Score) -> Floats:

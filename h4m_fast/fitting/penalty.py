@@ -4,10 +4,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from h4m_fast.checks import Floats, finite_number
+from h4m_fast.checks import Bools, Floats, finite_number
 from h4m_fast.errors import ModelError
 
 SCALE_SAMPLE = 8192
+LONG_RUN = 10  # a flat stretch this long may be a real regime
 
 
 class Penalty(NamedTuple):
@@ -21,6 +22,16 @@ class Penalty(NamedTuple):
         """Return it for covariances whose inverses have these diagonals, (..., columns)."""
         ratios = log_determinant - np.log(self.scale).sum()
         return -self.weight * (inverse_diagonal @ self.scale) - self.log_weight * ratios
+
+    def holds_up(self, inverse_diagonal: Floats, shown: Floats, entered: Floats) -> Bools:
+        """Return which sources have collapsed, given how often each is shown and is changed to.
+
+        That is one with next to no samples, or one whose variance the penalty alone keeps from
+        zero, unless its samples form long runs.
+        """
+        pull = (inverse_diagonal * self.scale).max(axis=-1) * max(4 * self.weight, 1e-18)
+        lasting = (shown > LONG_RUN * entered) & (shown > LONG_RUN)
+        return ((shown < pull) & ~lasting) | (shown < 2.5)
 
 
 def make_penalty(penalty: Any, n: int, scale: Floats) -> Penalty:

@@ -1,6 +1,6 @@
 """Find the best of many starts, spending few passes on the poor ones and on a long series."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -9,6 +9,7 @@ from h4m_fast.series import Series
 
 ROUGH_TOLERANCE = 0.02  # nats
 SAME_OPTIMUM = 0.3
+MOST_REARRANGEMENTS = 32
 HOPELESS = 0.2  # nats per sample behind the best, after screening
 
 
@@ -49,8 +50,12 @@ def search(
     n_iter: int,
     tol: float,
     verbose: bool,
+    rearrange: Callable[[Candidate], list[Candidate]] | None = None,
 ) -> Candidate:
-    """Screen `starts` on `part` of the series, and converge the best on all of it."""
+    """Screen `starts` on `part` of the series, and converge the best on all of it.
+
+    `rearrange` proposes new starts from the best so far, for as long as that helps.
+    """
 
     def stage(name: str, chosen: Sequence[Candidate], on: Series, most: int) -> list[Candidate]:
         final = name == "final"
@@ -65,11 +70,21 @@ def search(
             print(f"{name}, on {on.n} samples: penalised log-likelihood {values}")
         return results
 
+    def screen(chosen: Sequence[Candidate], leaders: list[Candidate]) -> list[Candidate]:
+        ranked = _in_the_running(stage("screening", chosen, part, few), HOPELESS * part.n)
+        ranked = _distinct(ranked)[: max(3, 2 + len(chosen) // 6)]
+        if not all(candidate.converged for candidate in ranked):
+            ranked = stage("contenders", ranked, part, 6 * few)
+        return _distinct(sorted(leaders + ranked, key=lambda each: each.merit, reverse=True))
+
     best, few = list(starts), optimiser.screening_iterations
     if len(best) > 1:
-        best = _in_the_running(stage("screening", best, part, few), HOPELESS * part.n)
-        best = stage("contenders", _distinct(best)[: 2 + len(starts) // 4], part, 5 * few)
-        best = _distinct(best)
+        best = screen(best, [])
+    for _ in range(MOST_REARRANGEMENTS if rearrange and len(starts) > 1 else 0):
+        assert rearrange is not None
+        leader, best = best[0], screen(rearrange(best[0]), best)
+        if best[0].merit < (leader.merit[0], leader.value + SAME_OPTIMUM):
+            break
     if len(best) > 1 and part is not series:
         best = _in_the_running(stage("whole series", best[:3], series, 0), 0)
         best = stage("run-off", best, series, few // 2) if len(best) > 1 else best

@@ -1,20 +1,40 @@
 """Turn labelled samples into starting models."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import permutations
 from math import factorial
 
 import numpy as np
 
 from h4m_fast.checks import Floats, Ints
+from h4m_fast.fitting.search import Candidate, Optimiser
 from h4m_fast.fitting.structure import Structure
+from h4m_fast.series import Series
 from h4m_fast.sources import AR, Normal, Source
 
 MOST_ASSIGNMENTS = 24
 
 
-def assignments(labels: Ints, structure: Structure, rng: np.random.Generator) -> Iterator[Ints]:
-    """Yield the labels under several names, if it matters which source gets which."""
+def make_starts(
+    optimiser: Optimiser,
+    structure: Structure,
+    guesses: Iterable[Ints],
+    start_from: Callable[[Ints], Candidate],
+    part: Series,
+    rng: np.random.Generator,
+) -> list[Candidate]:
+    """Make a start from each labelling, or two if it matters which source gets which label."""
+    starts = []
+    for labels in guesses:
+        options = [start_from(each) for each in _assignments(labels, structure, rng)]
+        if len(options) > 2:
+            options = optimiser.improve(options, part, 0, 0.0, rough=True)
+            options.sort(key=lambda option: option.value, reverse=True)
+        starts += options[:2]
+    return starts
+
+
+def _assignments(labels: Ints, structure: Structure, rng: np.random.Generator) -> Iterator[Ints]:
     count = structure.n_sources
     if structure.symmetric:
         yield labels
@@ -23,19 +43,31 @@ def assignments(labels: Ints, structure: Structure, rng: np.random.Generator) ->
     else:
         yield labels
         # In order of appearance, as the stages of a left-to-right chain are.
-        times = np.bincount(labels, np.arange(len(labels)), count) / (
-            np.bincount(labels, None, count) + 1
-        )
+        sizes = np.bincount(labels, None, count)
+        times = np.bincount(labels, np.arange(len(labels)), count) / (sizes + 1)
         yield times.argsort().argsort()[labels]
-        yield from (rng.permutation(count)[labels] for _ in range(MOST_ASSIGNMENTS - 2))
+        yield _along_the_chain(labels, structure)[labels]
+        yield from (rng.permutation(count)[labels] for _ in range(MOST_ASSIGNMENTS - 3))
+
+
+def _along_the_chain(labels: Ints, structure: Structure) -> Ints:
+    """Name the labels by following their commonest changes, as the stages of a cycle go."""
+    changes, order = _label_pairs(labels, structure.n_sources), [labels[0]]
+    while len(order) < len(changes):
+        changes[:, order[-1]] = -1
+        order.append(changes[order[-1]].argmax())
+    return np.argsort(order)
+
+
+def _label_pairs(labels: Ints, count: int) -> Floats:
+    return np.bincount(labels[:-1] * count + labels[1:], None, count**2).reshape(count, count) + 0.5
 
 
 def start_rows(labels: Ints, structure: Structure) -> Floats:
-    """Estimate the chain from the labels' changes, made somewhat stickier, as labels are noisy."""
-    count, shows = structure.n_sources, structure.shows
-    pairs = (
-        np.bincount(labels[:-1] * count + labels[1:], None, count**2).reshape(count, count) + 0.5
-    )
+    """Estimate the chain's rows from the labels' changes; they do not yet obey its constraints."""
+    shows, pairs = structure.shows, _label_pairs(labels, structure.n_sources)
+    if structure.independent:
+        return pairs.sum(axis=0, keepdims=True) / pairs.sum()
     between = pairs / pairs.sum(axis=1, keepdims=True)
     rows = between[shows][:, shows] / np.bincount(shows)[shows]
     # Regimes that show one source can only be told apart by how long they last.
@@ -47,7 +79,7 @@ def start_rows(labels: Ints, structure: Structure) -> Floats:
     )
     np.fill_diagonal(rows, between.diagonal()[shows])
     rows = np.vstack([rows, np.ones(len(shows))])[: len(structure.chain.fixed)]
-    return structure.chain.decode(structure.chain.encode(rows / rows.sum(axis=1, keepdims=True)))
+    return rows / rows.sum(axis=1, keepdims=True)
 
 
 def start_sources(z: Floats, labels: Ints, orders: Sequence[int], floor: float) -> list[Source]:

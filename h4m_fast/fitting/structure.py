@@ -50,7 +50,8 @@ def _agreed(what: str, counts: dict[str, int]) -> int:
 class Structure:
     """The family of models that a fit searches.
 
-    `names` lists each source's own parameter names.
+    `names` lists each source's own parameter names. `independent` makes it a mixture, whose chain
+    is one row of weights.
     """
 
     def __init__(
@@ -63,33 +64,46 @@ class Structure:
         fixed: Any,
         shared: Any,
         init: Model | None,
+        independent: bool = False,
     ) -> None:
         self.shows, self.n_regimes, self.n_sources = shows, len(shows), len(names)
-        permitted = _as_allowed(allowed, len(shows), init)
+        self.independent, self.plain_shows = independent, shows.tolist() == list(range(len(shows)))
+        permitted = _as_allowed(allowed, len(shows), None if independent else init)
         own = [full_name(name, source) for source, each in enumerate(names) for name in each]
-        self.constraints = Constraints(chain_names(len(shows), True) + own, fixed, shared)
+        weights = [f"weight[{k}]" for k in range(len(shows))]
+        rows = weights if independent else chain_names(len(shows), own_initial=True)
+        self.constraints = Constraints(rows + own, fixed, shared)
         self.own_initial = one_of("initial", initial, ("stationary", "estimate")) == "estimate"
         self.own_initial |= any(
-            self.constraints.mentions(f"initial[{k}]") for k in range(len(shows))
+            self.constraints.mentions(name) for name in rows if "initial" in name
         )
-        self.chain = ChainCoordinates(permitted, self.own_initial, self.constraints)
-        if not self.own_initial and not chain.reachable(self.chain.possible).all():
+        names_now = rows if independent else chain_names(len(shows), self.own_initial)
+        self.chain = ChainCoordinates(names_now, permitted, self.constraints)
+        self.recurrent = independent or bool(
+            chain.reachable(self.chain.possible[: len(shows)]).all()
+        )
+        if not (self.own_initial or self.recurrent):
             # A stationary start would never visit the regimes that cannot be returned to.
             self.own_initial = True
-            self.chain = ChainCoordinates(permitted, True, self.constraints)
+            self.chain = ChainCoordinates(rows, permitted, self.constraints)
+        self.interchangeable_sources = self.constraints.treat_alike(self.n_sources, own)
         self.symmetric = bool(
             permitted.all()
-            and self.n_regimes == self.n_sources
+            and self.plain_shows
             and all(each == names[0] for each in names)
-            and self.constraints.treat_alike(self.n_sources)
+            and self.constraints.treat_alike(self.n_sources, rows + own)
         )
 
     def rows_of(self, model: Model) -> Floats:
         """Return a model's chain as the rows that `self.chain` describes."""
+        if self.independent:
+            return model.stationary[None]
         return np.vstack([model.transition, model.initial])[: len(self.chain.fixed)]
 
     def model(self, sources: Sequence[Source], rows: Floats) -> Model:
         """Assemble a model from its sources and the rows of its chain."""
+        if self.independent:
+            return Model(sources, rows.repeat(self.n_regimes, axis=0))
         initial = rows[-1] if self.own_initial else None
         return Model(sources, rows[: self.n_regimes], initial=initial, shows=self.shows)
 

@@ -1,0 +1,226 @@
+"""The `GaussianHMM` estimator."""
+
+from collections.abc import Mapping, Sequence
+from itertools import islice
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from h4m_fast.checks import Floats, Seed, generator, positive_number, whole_number
+from h4m_fast.engine import exact
+from h4m_fast.estimators.base import Fit
+from h4m_fast.estimators.gaussian import GaussianEstimator, excerpt_size
+from h4m_fast.estimators.mixture import GaussianMixture
+from h4m_fast.fitting.constraints import CHAIN_FAMILIES, family
+from h4m_fast.fitting.em import GaussianEM
+from h4m_fast.fitting.excerpt import excerpt
+from h4m_fast.fitting.gaussian_starts import sources_of, start_at
+from h4m_fast.fitting.labelling import labellings
+from h4m_fast.fitting.radius import Ball
+from h4m_fast.fitting.search import Candidate
+from h4m_fast.fitting.starts import start_rows
+from h4m_fast.fitting.structure import agreed_shows
+from h4m_fast.model import Model
+from h4m_fast.series import Series
+
+STAGE_ONE_SAMPLES = 30_000  # where stage one is only a start
+
+
+class GaussianHMM(GaussianEstimator):
+    """Fit a Gaussian hidden Markov model by penalised likelihood, with hmmlearn's names.
+
+    Stage one fits the marginal mixture. Stage two maximises the model's own penalised likelihood,
+    from that and from other starts.
+
+    Parameters
+    ----------
+    n_components : int, optional
+        The number of regimes. By default, what the other arguments imply, or else 2.
+    covariance_type : {"diag", "full", "tied", "spherical"}
+    initial : {"estimate", "stationary"}
+        The first regime's probabilities.
+    radius : float, optional
+        Keep the means and covariances within this Euclidean distance of stage one's, in the
+        data's units. By default there is no bound.
+    n_init : int, optional
+        The number of starts from the data, besides stage one's; by default 3, or 11 for more than
+        two regimes.
+    n_iter : int
+        The most passes from one start.
+    tol : float
+        The fit has converged when it can expect to gain less than this, in nats in total. With 0,
+        it makes exactly `n_iter` plain EM passes.
+    shows, allowed, init, penalty, fixed, shared, sort, random_state, verbose
+        As for `H4M`.
+
+    Attributes
+    ----------
+    startprob_ : ndarray of shape (K,)
+    transmat_ : ndarray of shape (K, K)
+    means_ : ndarray of shape (K, columns)
+    covars_ : ndarray of shape (K, columns, columns)
+    stage_one_ : GaussianMixture or None
+    model_, loglik_, converged_, n_iter_, n_parameters_
+        As for `H4M`.
+    """
+
+    def __init__(
+        self,
+        n_components: int | None = None,
+        *,
+        covariance_type: str = "diag",
+        initial: str = "estimate",
+        radius: float | None = None,
+        shows: ArrayLike | None = None,
+        allowed: ArrayLike | None = None,
+        init: Model | None = None,
+        n_init: int | None = None,
+        n_iter: int = 2000,
+        tol: float = 1e-4,
+        penalty: str | float | None = "auto",
+        fixed: Mapping[str, float] | None = None,
+        shared: Sequence[str | Sequence[str]] = (),
+        sort: str = "mean",
+        random_state: Seed = 0,
+        verbose: bool = False,
+    ) -> None:
+        self.n_components = n_components
+        self.covariance_type = covariance_type
+        self.initial = initial
+        self.radius = radius
+        self.shows = shows
+        self.allowed = allowed
+        self.init = init
+        self.n_init = n_init
+        self.n_iter = n_iter
+        self.tol = tol
+        self.penalty = penalty
+        self.fixed = fixed
+        self.shared = shared
+        self.sort = sort
+        self.random_state = random_state
+        self.verbose = verbose
+
+    @property
+    def startprob_(self) -> Floats:
+        """The probabilities of the first regime, of shape (K,)."""
+        return self.model_.initial
+
+    @property
+    def transmat_(self) -> Floats:
+        """The transition matrix, of shape (K, K), with a row for each regime left."""
+        return self.model_.transition
+
+    @property
+    def covars_(self) -> Floats:
+        """Each regime's covariance matrix, of shape (K, columns, columns)."""
+        return self._matrices()
+
+    @property
+    def stage_one_(self) -> GaussianMixture | None:
+        """The fitted marginal mixture, or None where `init` was given without `radius`.
+
+        Without `radius` it is only a start, and sees 30,000 of the samples where there are over 60,000.
+        """
+        return self._stage_one
+
+    def decode(self, X: ArrayLike, lengths: ArrayLike | None = None) -> tuple[float, Any]:
+        """Return the log-density of `X` with its most likely path, and that path, of shape (n,)."""
+        series = self.model_._series(X, lengths)
+        density, path = exact.decode(self.model_._spec, series)
+        return density, series.label(path, "regime")
+
+    def score_samples(self, X: ArrayLike, lengths: ArrayLike | None = None) -> tuple[float, Any]:
+        """Return the log-likelihood of `X`, and the smoothed probabilities, of shape (n, K)."""
+        series = self.model_._series(X, lengths)
+        loglik, rows = exact.smooth(self.model_._spec, series)
+        return loglik, series.label(rows, "regime")
+
+    def _search(self, series: Series) -> Fit:
+        shows = agreed_shows(self.n_components, self.shows, self.allowed, self.init, {})
+        structure = self._structure(series, shows, allowed=self.allowed, initial=self.initial)
+        n_iter = whole_number("n_iter", self.n_iter, 0)
+        radius = None if self.radius is None else positive_number("radius", self.radius)
+        part = excerpt(series, excerpt_size(structure.n_sources, series.n_columns))
+        em, scale = self._em(structure, series, part.steps.values)
+        mixture = self._fit_stage_one(em, series) if self.init is None or radius else None
+        if self.init is None:
+            starts = self._starts(em, part, scale, mixture)
+        else:
+            starts = self._given_start(em)
+        best = self._best(em, starts, series, part, n_iter)
+        if radius and mixture:
+            best = self._confine(em, best, mixture.model_, radius, series, n_iter)
+        sortable = structure.symmetric and self.init is None
+        return Fit(em.model(best.point), best, em.n_free, sortable, mixture)
+
+    def _fit_stage_one(self, em: GaussianEM, series: Series) -> GaussianMixture:
+        values, constraints = series.steps.values, em.structure.constraints
+        if self.radius is None and len(values) > 2 * STAGE_ONE_SAMPLES:
+            # At irregular places, as an even stride could beat with a periodic signal.
+            places = np.arange(STAGE_ONE_SAMPLES) * (5**0.5 - 1) / 2 % 1
+            sample = values[(places * len(values)).astype(int)]
+            values = sample if np.ptp(sample, axis=0).all() else values
+        shared = [self.shared] if isinstance(self.shared, str) else self.shared or ()
+        mixture = GaussianMixture(
+            em.structure.n_sources,
+            covariance_type=self.covariance_type,
+            tol=self.tol or 1e-4,
+            penalty=self.penalty,
+            fixed={
+                name: v
+                for name, v in constraints.fixed.items()
+                if family(name) not in CHAIN_FAMILIES
+            },
+            shared=[
+                tie
+                for tie in shared
+                if isinstance(tie, str) or family(min(tie)) not in CHAIN_FAMILIES
+            ],
+            sort=self.sort,
+            random_state=self.random_state,
+        )
+        mixture._fit(Series(values))
+        return mixture
+
+    def _starts(self, em: GaussianEM, part: Series, scale: Floats, mixture: Any) -> list[Candidate]:
+        structure, rng = em.structure, generator(self.random_state)
+        count = self._n_starts(structure, 3 if structure.n_regimes < 3 else 11)
+        values = part.steps.values
+        guesses = list(
+            islice(labellings(values, structure.n_sources, rng, structure.recurrent), count)
+        )
+        labels = mixture.predict(values)
+        if not structure.symmetric:
+            return self._starts_from(em, [labels, *guesses], part, scale, rng)
+        from_mixture = start_at(em, start_rows(labels, structure), *sources_of(em, mixture.model_))
+        return [from_mixture, *self._starts_from(em, guesses, part, scale, rng)]
+
+    def _confine(
+        self,
+        em: GaussianEM,
+        free: Candidate,
+        mixture: Model,
+        radius: float,
+        series: Series,
+        n_iter: int,
+    ) -> Candidate:
+        """Return the best fit within `radius` of the mixture, given the best fit anywhere."""
+        from scipy.linalg import block_diag
+        from scipy.optimize import linear_sum_assignment
+
+        roots, means, stored = (part[0] for part in em.split(free.point[None]))
+        centres = sources_of(em, mixture)
+        if em.structure.interchangeable_sources:
+            distances = ((em.join(means, stored)[:, None] - em.join(*centres)) ** 2).sum(axis=2)
+            order = linear_sum_assignment(distances)[1]
+            centres = centres[0][order], centres[1][order]
+        basis = block_diag(em.mean_slots.basis, em.covariances.slots.basis)
+        basis /= np.linalg.norm(basis, axis=1, keepdims=True)
+        em.ball = Ball(np.concatenate([centre.ravel() for centre in centres]), radius, basis)
+        if em.ball.holds(free.point[None, em.ends[1] :]).item():
+            return free
+        return self._best(
+            em, [start_at(em, 0.99 * roots**2 + 1e-3, *centres)], series, series, n_iter
+        )

@@ -1,0 +1,221 @@
+"""One penalised EM step, for several Gaussian hidden Markov models or mixtures at once."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from h4m_fast import chain
+from h4m_fast.checks import Bools, Floats
+from h4m_fast.engine.hmm import Gaussians, HMMRecursion, MixtureRecursion
+from h4m_fast.engine.recursion import ACCURACY
+from h4m_fast.engine.walk import walk_models
+from h4m_fast.fitting.constraints import Slots
+from h4m_fast.fitting.covariances import Covariances
+from h4m_fast.fitting.penalty import Penalty
+from h4m_fast.fitting.radius import Ball
+from h4m_fast.fitting.structure import Structure
+from h4m_fast.model import Model
+from h4m_fast.series import Series
+from h4m_fast.sources import LOG_SQRT_2PI, Normal
+
+RIDGE = 1e-13  # of a second moment: more than rounding can take from a scatter
+FLOOR = 1e-24  # of the data's scale: where an unpenalised variance stops running away
+RARE = 1e-3  # an expected count too small to show in the likelihood
+
+
+class Step(NamedTuple):
+    """The objective at some points, and where EM goes from each. The first axis is the model."""
+
+    point: Floats
+    value: Floats
+    loglik: Floats
+    move: Floats  # to EM's next point
+    gradient: Floats  # the complete-data information times `move`
+    dormant: Floats  # a gain that vanishing probabilities hide
+    weight: Floats  # of each source
+    collapsed: Bools  # by source
+    runaway: Bools
+
+
+class GaussianEM:
+    """A point holds the roots of the chain's probabilities, the means, and the covariances.
+
+    In square roots, a probability whose best value is zero has an ordinary optimum.
+    """
+
+    ball: Ball | None = None
+
+    def __init__(
+        self, structure: Structure, means: Slots, covariances: Covariances, penalty: Penalty
+    ) -> None:
+        self.structure, self.mean_slots = structure, means
+        self.covariances, self.penalty = covariances, penalty
+        sources = structure.n_sources
+        self.shapes = (
+            structure.chain.fixed.shape,
+            (sources, covariances.shape[0]),
+            covariances.fixed.shape,
+        )
+        self.ends = np.cumsum([0, *map(np.prod, self.shapes)]).tolist()
+        self.members = (np.arange(sources)[:, None] == structure.shows).astype(np.float64)
+        self.changes = structure.shows[:, None] != structure.shows
+        self.n_free = structure.chain.n_free + means.size + covariances.slots.size
+
+    def split(self, points: Floats) -> list[Floats]:
+        """Return views of the roots, the means and the covariances."""
+        parts = zip(self.ends, self.ends[1:], self.shapes, strict=False)
+        return [points[:, lo:hi].reshape(len(points), *shape) for lo, hi, shape in parts]
+
+    def join(self, *parts: Floats) -> Floats:
+        """Undo `split`."""
+        return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
+
+    def model(self, point: Floats) -> Model:
+        """Return the model at one point."""
+        roots, means, stored = (part[0] for part in self.split(point[None]))
+        fixed = self.structure.chain.fixed
+        sources = list(map(Normal, means, self.covariances.matrices(stored)))
+        return self.structure.model(sources, np.where(fixed > 0, fixed, roots**2))
+
+    def constrain(self, rows: Floats, means: Floats, stored: Floats) -> Floats:
+        """Return the points nearest to models that need not obey the constraints."""
+        weight = np.ones(means.shape[:2])
+        means = self._constrain_means(means, weight, self.covariances.invert(stored))
+        roots = np.sqrt(self.structure.chain.maximise(rows))
+        return self.join(roots, means, self.covariances.pool(stored, weight))
+
+    def repair(self, points: Floats, safe: Floats) -> Floats:
+        """Make extrapolated points valid; `safe` holds EM's own."""
+        (roots, means, stored), (safe_roots, _, safe_stored) = self.split(points), self.split(safe)
+        roots = np.sqrt(self.structure.chain.maximise(np.maximum(roots, 0.1 * safe_roots) ** 2))
+        points = self.join(roots, means, stored)
+        valid = self.covariances.positive(stored - 0.2 * safe_stored)
+        if self.ball:
+            valid &= self.ball.holds(points[:, self.ends[1] :])
+        return np.where(valid[:, None], points, safe)
+
+    def step(self, points: Floats, series: Series, revive: bool) -> Step:
+        """Make one pass over the series. `revive` hurries tiny probabilities that are growing."""
+        roots, means, stored = self.split(points)
+        rows, forms = roots**2, self.covariances
+        gaussians, recursion = self._recursion(rows, means, stored, series, "SCORE")
+        loglik, sums = walk_models(recursion)
+        moments = recursion.moments(sums)
+        counts, entered = self._chain_counts(recursion, sums, rows, moments[0])
+        counts, dormant = self.structure.chain.revive(rows, counts, RARE) if revive else (counts, 0)
+        new_rows = self.structure.chain.maximise(counts, pseudo_count=1e-10)
+        weight, first, second = map(self._by_source, moments)
+        precision = forms.invert(stored)
+        new_means, new_stored = self._maximise(means, stored, precision, weight, first, second)
+        move = self.join(np.sqrt(new_rows), new_means, new_stored) - points
+        if self.ball:
+            self.ball.confine(
+                points[:, self.ends[1] :], move[:, self.ends[1] :], self._inform, weight, precision
+            )
+        by_root = 4 * counts / np.maximum(new_rows, 1e-300) * self.split(move)[0]
+        inverse = forms.variances(precision)
+        return Step(
+            points,
+            loglik + self._penalty(gaussians, inverse),
+            loglik,
+            move,
+            self.join(by_root, self._inform(move[:, self.ends[1] :], weight, precision)),
+            dormant + np.zeros(len(points)),
+            weight,
+            self.penalty.holds_up(inverse, weight, self._by_source(entered)),
+            (inverse * self.penalty.scale).max(axis=(1, 2)) > 0.1 / FLOOR,
+        )
+
+    def evaluate(self, points: Floats, series: Series) -> tuple[Floats, Floats]:
+        """Return the objective and the log-likelihood, from a forward pass alone."""
+        roots, means, stored = self.split(points)
+        gaussians, recursion = self._recursion(roots**2, means, stored, series, "LOGLIK")
+        loglik, inverse = walk_models(recursion)[0], self.covariances.invert(stored)
+        return loglik + self._penalty(gaussians, self.covariances.variances(inverse)), loglik
+
+    def _recursion(
+        self, rows: Floats, means: Floats, stored: Floats, series: Series, mode: str
+    ) -> tuple[Gaussians, HMMRecursion]:
+        structure = self.structure
+        shown = by_source = Gaussians.of(means, stored)
+        if not structure.plain_shows:
+            shown = Gaussians(*(part.take(structure.shows, axis=1) for part in by_source))
+        if structure.independent:
+            return by_source, MixtureRecursion(shown, rows[:, 0], series, mode, ACCURACY)
+        transition = rows[:, : structure.n_regimes]
+        initial = rows[:, -1] if structure.own_initial else chain.state_reduction(transition)
+        return by_source, HMMRecursion(shown, transition, initial, series, mode, ACCURACY)
+
+    def _by_source(self, values: Floats) -> Floats:
+        if self.structure.plain_shows:
+            return values
+        return np.einsum("sk,mk...->ms...", self.members, values)
+
+    def _chain_counts(
+        self, recursion: HMMRecursion, sums: Floats, rows: Floats, weight: Floats
+    ) -> tuple[Floats, Floats]:
+        """Return the counts of the chain's rows, and how often each regime is a change of source."""
+        if self.structure.independent:
+            return weight[:, None], weight
+        counts, starts = recursion.counts(sums)
+        entered = (counts * self.changes).sum(axis=1) + starts
+        if self.structure.own_initial:
+            return np.concatenate([counts, starts[:, None]], axis=1), entered
+        # The stationary start has no closed form, so its gradient joins the counts. A multiple of
+        # the rows keeps those positive, and does not move the fixed point.
+        extra = chain.counts_through_stationary(rows, chain.state_reduction(rows), starts)
+        damping = (-(extra + counts / 2) / np.maximum(rows, 1e-300)).max(axis=2, keepdims=True)
+        return counts + extra + np.maximum(damping, 0) * rows, entered
+
+    def _maximise(
+        self,
+        means: Floats,
+        stored: Floats,
+        precision: Floats,
+        weight: Floats,
+        first: Floats,
+        second: Floats,
+    ) -> tuple[Floats, Floats]:
+        """The moments are about the present means, so an offset in the data costs no digits."""
+        forms, penalty, count = self.covariances, self.penalty, weight[..., None] + 1e-100
+        new_means = self._constrain_means(means + first / count, weight, precision)
+        shift = new_means - means
+        half = forms.outer(first - count * shift / 2, shift)
+        scatter = second - (half + (half if half.ndim == 3 else half.swapaxes(2, 3)))
+        least = (
+            RIDGE * forms.variances(second) + (2 * penalty.weight + FLOOR * count) * penalty.scale
+        )
+        # A source with no samples keeps its covariance.
+        scatter += forms.embed(least) + 1e-30 * stored
+        return new_means, forms.pool(scatter, weight + (2 * penalty.log_weight + 1e-30))
+
+    def _constrain_means(self, means: Floats, weight: Floats, precision: Floats) -> Floats:
+        """Generalised least squares onto the fixed and shared means."""
+        slots = self.mean_slots
+        if slots.unconstrained:
+            return means
+        flat = means.reshape(len(means), -1)
+        start = slots.gather(flat) / slots.gather(np.ones(flat.shape[1]))
+        basis = slots.basis.reshape(slots.size, *means.shape[1:])
+        weighted = self.covariances.apply(
+            precision[:, None], basis * (weight[:, None, :, None] + 1e-30)
+        )
+        residual = means - slots.scatter(start).reshape(means.shape)
+        normal = np.einsum("misc,jsc->mij", weighted, basis)
+        steps = np.linalg.solve(normal, np.einsum("misc,msc->mi", weighted, residual)[..., None])
+        return slots.scatter(start + steps[..., 0]).reshape(means.shape)
+
+    def _inform(self, moves: Floats, weight: Floats, precision: Floats) -> Floats:
+        """Multiply moves of the means and covariances by their complete-data information."""
+        cut, forms = self.ends[2] - self.ends[1], self.covariances
+        means = moves[:, :cut].reshape(-1, *self.shapes[1])
+        stored = moves[:, cut:].reshape(-1, *self.shapes[2])
+        halves = (weight / 2 + self.penalty.log_weight).reshape(
+            *weight.shape, *[1] * len(forms.shape)
+        )
+        by_mean = forms.apply(precision, means) * weight[..., None]
+        return self.join(by_mean, forms.sandwich(precision, stored) * halves)
+
+    def _penalty(self, gaussians: Gaussians, inverse: Floats) -> Floats:
+        log_determinant = -2 * (gaussians.log_heights + inverse.shape[2] * LOG_SQRT_2PI)
+        return self.penalty.value(inverse, log_determinant).sum(axis=1)
