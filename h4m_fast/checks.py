@@ -6,7 +6,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from numpy.typing import NDArray
 
-from h4m_fast.errors import ModelError
+from h4m_fast.errors import H4MError, ModelError
 
 Floats: TypeAlias = NDArray[np.float64]
 Ints: TypeAlias = NDArray[np.int64]
@@ -18,6 +18,14 @@ def frozen(array: NDArray[Any]) -> NDArray[Any]:
     """Make `array` read-only, and return it."""
     array.flags.writeable = False
     return array
+
+
+def regular_array(name: str, value: Any, error: type[H4MError] = ModelError) -> NDArray[Any]:
+    """Return `value` as an array."""
+    try:
+        return np.asarray(value)
+    except ValueError:
+        raise error(f"{name} has rows of unequal length") from None
 
 
 def finite_array(name: str, value: Any) -> Floats:

@@ -8,7 +8,7 @@ from numpy.typing import ArrayLike
 
 import _h4m_kernels
 from h4m_fast import chain
-from h4m_fast.checks import Floats, Ints, Seed, frozen, generator, whole_number
+from h4m_fast.checks import Floats, Ints, Seed, frozen, generator, regular_array, whole_number
 from h4m_fast.engine import exact, split
 from h4m_fast.engine.spec import Spec
 from h4m_fast.errors import DataError, ModelError
@@ -291,7 +291,7 @@ def as_shows(shows: Any, n_sources: int) -> Ints:
     """Check which source each regime shows."""
     if shows is None:
         return frozen(np.arange(n_sources))
-    shown = np.array(shows)
+    shown = regular_array("shows", shows)
     if shown.ndim != 1 or shown.dtype.kind not in "iu" or set(shown) != set(range(n_sources)):
         raise ModelError(
             f"shows must give each regime a source from 0 to {n_sources - 1}, and use every "

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
-from h4m_fast.checks import Bools, Floats, Ints
+from h4m_fast.checks import Bools, Floats, Ints, regular_array
 from h4m_fast.errors import DataError
 
 
@@ -148,7 +148,7 @@ def _lengths_of_sweeps(index: Any) -> Ints:
 def _as_bounds(lengths: Any, n: int) -> Ints:
     if lengths is None:
         return np.array([0, n])
-    counts = np.asarray(lengths)
+    counts = regular_array("lengths", lengths, DataError)
     if counts.ndim != 1 or counts.dtype.kind not in "iuf" or (counts % 1 != 0).any():
         raise DataError("lengths must be a list of whole numbers, one for each sequence")
     if (counts < 1).any():

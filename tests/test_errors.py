@@ -80,6 +80,11 @@ def test_bad_models(build, message):
         ({"shared": [("mean[0]", "variance[1]")]}, "one kind"),
         ({"shared": ["variance"], "fixed": {"variance[0]": 1, "variance[1]": 2}}, "different"),
         ({"allowed": [[1, 1], [0, 0]]}, "nowhere to go"),
+        ({"order": 0, "sources": [h4m.AR, h4m.AR]}, "different orders"),
+        ({"sources": h4m.Normal}, "sources must"),
+        ({"shared": [3]}, "no parameter 3"),
+        ({"allowed": [[1, 1], [1]]}, "unequal length"),
+        ({"tol": -1}, "tol must not"),
         ({"penalty": -1}, "penalty must be"),
         ({"sources": ["ar", "ar"]}, "sources must"),
     ],
@@ -97,6 +102,8 @@ def test_series_that_cannot_be_fitted():
         h4m.H4M().fit([np.nan] * 5)
     with pytest.raises(DataError, match="300 regimes need at least 600 samples"):
         h4m.H4M(300, method="split").fit(Z)
+    with pytest.raises(DataError, match="change the units"):
+        h4m.H4M().fit(Z * 1e160)
     with pytest.raises(DataError, match="lengths="):
         h4m.H4M().fit(Z, [100, 100])
     with pytest.raises(NotFittedError, match="call `fit` first"):

@@ -136,6 +136,24 @@ def test_init_is_the_only_start_and_keeps_its_order():
     assert h4m.H4M(init=swapped).fit(Z).model_.sources[0].mean > 1
 
 
+def test_probabilities_near_zero_do_not_pass_for_convergence():
+    # Here the likelihood rises with the leave probabilities, but not with their logarithms.
+    sources = [ar(0.9), ar(0.7, 2.0)]
+    z = h4m.Model(sources, chain(0.08)).sample(5000, random_state=0)[0]
+    revived = h4m.H4M(method="split", init=h4m.Model(sources, chain(1e-7))).fit(z)
+    assert_allclose(revived.loglik_, h4m.H4M(method="split").fit(z).loglik_, atol=1e-3)
+    ends = [h4m.Model(PAPER.sources, PAPER.transition, initial=row) for row in np.eye(2)]
+    first, second = (h4m.H4M(init=end, initial="estimate").fit(Z).loglik_ for end in ends)
+    assert_allclose(first, second, atol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_finds_rare_brief_bursts(seed):
+    truth = h4m.Model([ar(-0.5), ar(0.9, 0.5)], chain(0.002, 0.35))
+    z = truth.sample(100_000, random_state=seed)[0]
+    assert h4m.H4M().fit(z).loglik_ > truth.loglik(z)
+
+
 def test_the_iteration_limit_is_not_convergence():
     with pytest.warns(ConvergenceWarning, match="after 2 iterations"):
         estimator = h4m.H4M(n_iter=2).fit(Z)

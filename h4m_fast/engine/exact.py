@@ -26,8 +26,8 @@ def require_cover(sources: Sequence[Source]) -> None:
     if not covers(sources):
         raise LimitError(
             "the full likelihood covers two sources, or one AR source among i.i.d. ones; for "
-            f'these {len(sources)} sources, use the split likelihood (method="split", or '
-            "--method split)"
+            f"these {len(sources)} sources there are only `sample`, `split_loglik`, and fits with "
+            'method="split" (--method split)'
         )
 
 

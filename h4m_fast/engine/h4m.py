@@ -83,7 +83,8 @@ class H4MRecursion(Recursion):
 
 def _window_and_moments(coef: float, accuracy: float, longest: int) -> tuple[int, int]:
     """Balance explicit links against moments, whose error goes as |coef|^((window + 1) moments)."""
-    memory = memory_of(coef, 10 * accuracy)  # few links are as young as the window's edge
+    # Few links are as young as the window's edge; but too few terms would trip the guard.
+    memory = memory_of(coef, min(10 * accuracy, 1e-10))
     window = max(2, round(math.sqrt(memory / MOMENTS_PER_LINK)) - 1)
     if longest <= min(2 * window, 10_000):  # every link fits in the window
         return max(2, longest), 1

@@ -8,7 +8,7 @@ so the result does not depend on the number of threads.
 """
 
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -60,7 +60,12 @@ def walk(recursion: Recursion, model: int = 0) -> tuple[float, Floats]:
         table, totals, seams = stretches
         doubtful = totals[:, TRUSTED] == 0
         if doubtful.any():
-            stretches = _recut(recursion, stretches, doubtful, table[:, MARGIN], doubtful)
+            # The careful kernel is slow, so narrow the trouble down first.
+            wide = doubtful & (table[:, HI] - table[:, LO] > 2 * _narrow(table[:, MARGIN]))
+            chosen = wide if wide.any() else doubtful
+            stretches = _recut(
+                recursion, stretches, chosen, table[:, MARGIN], ~wide, bool(wide.any())
+            )
             continue
         excess = _seam_excess(recursion, table, seams) if len(table) > 1 and margin else np.zeros(0)
         if not excess.any():
@@ -93,9 +98,16 @@ def walk_models(recursion: Recursion) -> tuple[Floats, Floats]:
 
 
 def _cut(
-    recursion: Recursion, model: int, lo: int, hi: int, margin: int, careful: bool
+    recursion: Recursion,
+    model: int,
+    lo: int,
+    hi: int,
+    margin: int,
+    careful: bool,
+    narrow: bool = False,
 ) -> Stretches:
-    count = math.ceil((hi - lo) / max(MARGINS_PER_STRETCH * margin, SHORTEST_STRETCH))
+    size = _narrow(margin) if narrow else max(MARGINS_PER_STRETCH * margin, SHORTEST_STRETCH)
+    count = math.ceil((hi - lo) / size)
     if not careful and hi - lo > 2 * margin + 16:  # idle lanes cost as much as busy ones
         count += -count % _h4m_kernels.active().n_lanes
     cuts = lo + (hi - lo) * np.arange(count + 1) // count
@@ -107,13 +119,22 @@ def _cut(
     return _not_yet_run(recursion, table)
 
 
+def _narrow(margin: Any) -> Any:
+    return 2 * margin + 256
+
+
 def _not_yet_run(recursion: Recursion, table: Ints) -> Stretches:
     totals = np.zeros((len(table), FIRST_SUM + recursion.n_sums))
     return Stretches(table, totals, np.zeros((len(table), 2, 3, recursion.n_regimes)))
 
 
 def _recut(
-    recursion: Recursion, stretches: Stretches, chosen: Bools, margins: Ints, careful: Bools
+    recursion: Recursion,
+    stretches: Stretches,
+    chosen: Bools,
+    margins: Ints,
+    careful: Bools,
+    narrow: bool = False,
 ) -> Stretches:
     """Cut each run of `chosen` stretches anew."""
     table, parts, done = stretches.table, [], 0
@@ -121,7 +142,9 @@ def _recut(
         lo, hi, margin = table[first, LO], table[stop - 1, HI], margins[first:stop].max()
         parts.append(stretches.between(done, first))
         parts.append(
-            _cut(recursion, table[0, MODEL], lo, hi, margin, bool(careful[first:stop].any()))
+            _cut(
+                recursion, table[0, MODEL], lo, hi, margin, bool(careful[first:stop].any()), narrow
+            )
         )
         done = stop
     parts.append(stretches.between(done, len(table)))

@@ -180,6 +180,9 @@ def _require_variation(series: Series) -> None:
     values = series.steps.values
     if not len(values):
         raise DataError("every sample is NaN, so there is nothing to fit")
+    sizes = np.abs(values[:: len(values) // 1024 + 1]).max(axis=0)
+    if ((sizes > 1e100) | ((sizes > 0) & (sizes < 1e-100))).any():
+        raise DataError("a fit needs values between 1e-100 and 1e100 in size; change the units")
     for column in np.flatnonzero((values[:64] == values[0]).all(axis=0)):
         if (values[:, column] == values[0, column]).all():
             what = "the series" if series.n_columns == 1 else f"column {column}"

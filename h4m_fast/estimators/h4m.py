@@ -51,7 +51,7 @@ class H4M(Estimator):
     init : Model, optional
         The only start.
     n_init : int, optional
-        The number of starts from the data; by default 3 for each source.
+        The number of starts from the data; by default 3 for each source, and one more.
     n_iter : int
         The most iterations from one start.
     tol : float
@@ -137,7 +137,7 @@ class H4M(Estimator):
             shared=self.shared,
             init=self.init,
         )
-        part = excerpt(series, EXCERPT_PER_SOURCE * len(orders))
+        part = excerpt(series, EXCERPT_PER_SOURCE * len(orders), with_memory=True)
         z = part.steps.values[:, 0]
         scale = np.array([min(level_scale(np.sort(z), len(orders)), step_scale(z))])
         penalty = make_penalty(self.penalty, len(series.steps.values), scale)
@@ -157,6 +157,8 @@ class H4M(Estimator):
         shows = agreed_shows(self.n_components, self.shows, self.allowed, self.init, counts)
         if self.init is not None:
             families["init"] = _orders_of(self.init.sources)
+        if families and "order" not in families and _as_order(self.order) == 0:
+            families["order"] = [0] * (shows.max() + 1)
         if len(set(map(tuple, families.values()))) > 1:
             raise ModelError(f"{' and '.join(families)} give the sources different orders")
         return shows, next(iter(families.values()), None) or [_as_order(self.order)] * (
@@ -177,7 +179,9 @@ class H4M(Estimator):
         structure, orders = objective.structure, objective.orders
         if self.init is not None:
             return [Candidate(objective.encode(self.init.sources, structure.rows_of(self.init)))]
-        count = 3 * len(orders) if self.n_init is None else whole_number("n_init", self.n_init, 1)
+        count = (
+            3 * len(orders) + 1 if self.n_init is None else whole_number("n_init", self.n_init, 1)
+        )
         z, rng = part.steps.values[:, 0], generator(self.random_state)
 
         def start_from(labels: np.ndarray) -> Candidate:
@@ -200,7 +204,7 @@ def _as_order(order: Any) -> int:
 
 def _orders_of(sources: Any) -> list[int]:
     for source in sources if np.iterable(sources) else [sources]:
-        known = source in (AR, Normal) or isinstance(source, AR | Normal)
+        known = np.iterable(sources) and (source in (AR, Normal) or isinstance(source, AR | Normal))
         if not known or source.n_columns > 1:
             raise ModelError(
                 f"sources must list AR or Normal, or instances of one column; got {sources!r}"

@@ -12,7 +12,7 @@ from h4m_fast.engine import exact
 from h4m_fast.estimators.base import Fit
 from h4m_fast.estimators.gaussian import GaussianEstimator, excerpt_size
 from h4m_fast.estimators.mixture import GaussianMixture
-from h4m_fast.fitting.constraints import CHAIN_FAMILIES, family
+from h4m_fast.fitting.constraints import CHAIN_FAMILIES, as_entries, family
 from h4m_fast.fitting.em import GaussianEM
 from h4m_fast.fitting.excerpt import excerpt
 from h4m_fast.fitting.gaussian_starts import sources_of, start_at
@@ -162,7 +162,7 @@ class GaussianHMM(GaussianEstimator):
             places = np.arange(STAGE_ONE_SAMPLES) * (5**0.5 - 1) / 2 % 1
             sample = values[(places * len(values)).astype(int)]
             values = sample if np.ptp(sample, axis=0).all() else values
-        shared = [self.shared] if isinstance(self.shared, str) else self.shared or ()
+        shared = as_entries(self.shared)
         mixture = GaussianMixture(
             em.structure.n_sources,
             covariance_type=self.covariance_type,

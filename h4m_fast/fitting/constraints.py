@@ -49,7 +49,7 @@ class Constraints:
             self._known(name): finite_number(name, v) for name, v in (fixed or {}).items()
         }
         self.ties: list[set[str]] = []
-        for entry in [shared] if isinstance(shared, str) else shared or ():
+        for entry in as_entries(shared):
             for names in self._expand(entry):
                 self.tie(names)
 
@@ -62,7 +62,7 @@ class Constraints:
     def _expand(self, entry: Any) -> list[list[str]]:
         """A bare name ties its parameters across sources, separately for each further index."""
         if not isinstance(entry, str):
-            names = [self._known(name) for name in entry]
+            names = [self._known(name) for name in as_entries(entry)]
             if len({family(name) for name in names}) > 1:
                 raise ModelError(f"shared can only tie parameters of one kind, not {entry!r}")
             return [names]
@@ -116,6 +116,13 @@ class Constraints:
             for tie in self.ties
             if not tie.isdisjoint(names)
         )
+
+
+def as_entries(shared: Any) -> list[Any]:
+    """Return `shared` as a list, even if it is one name."""
+    if isinstance(shared, str) or not np.iterable(shared):
+        return [] if shared is None else [shared]
+    return list(shared)
 
 
 def family(name: str) -> str:

@@ -3,12 +3,13 @@
 import numpy as np
 
 from h4m_fast.checks import Floats, Ints
+from h4m_fast.fitting.labelling import surprise
 from h4m_fast.series import Series
 
 PIECE = 256
 
 
-def excerpt(series: Series, size: int) -> Series:
+def excerpt(series: Series, size: int, with_memory: bool = False) -> Series:
     """Return about `size` observed samples, in pieces, or the series itself if it is short.
 
     Half of the pieces are evenly spaced. The others are those least like them, so that a rare
@@ -19,7 +20,7 @@ def excerpt(series: Series, size: int) -> Series:
         return series
     count = -(-len(values) // PIECE)
     firsts = np.minimum(np.arange(count) * PIECE, len(values) - PIECE)
-    chosen = np.sort(_choose(_traits(values), size // PIECE))
+    chosen = np.sort(_choose(_traits(values, with_memory), size // PIECE))
     picks = np.unique(firsts[chosen, None] + np.arange(PIECE))
     at = picks if times is None else times[picks]
     # A short gap inside a piece is kept; a long one starts a new sequence.
@@ -31,12 +32,15 @@ def excerpt(series: Series, size: int) -> Series:
     return Series(rows, np.diff(places[opens], append=len(rows)))
 
 
-def _traits(values: Floats) -> Floats:
-    """Describe each piece by its extremes and its mean, in each column."""
+def _traits(values: Floats, with_memory: bool) -> Floats:
+    """Describe each piece by its extremes and its mean, and by how it departs from one AR(1)."""
     starts = np.arange(0, len(values), PIECE)
     lows, highs = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
     means = np.add.reduceat(values, starts) / np.diff(starts, append=len(values))[:, None]
     traits = np.hstack([lows, highs, means, highs - lows])
+    if with_memory:
+        bursts = np.convolve(surprise(values[:, 0] / np.ptp(traits[:, :2])), np.ones(3), "same")
+        traits = np.column_stack([traits, np.maximum.reduceat(bursts, starts)])
     traits -= traits.mean(axis=0)
     return traits / np.maximum(np.abs(traits).mean(axis=0), 1e-300)
 

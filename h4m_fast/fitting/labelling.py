@@ -29,6 +29,7 @@ def labellings(
     spread = np.log(moving_average(np.abs(z - moving_average(z, 17)), 17) + 0.01)
     yield by_rank(moving_average(activity, 17) - spread, shares)
     yield by_rank(level, shares)
+    yield by_rank(moving_average(surprise(z), 3), 1 - 0.015 / np.arange(1, count + 1) ** 2)
     smoothed = np.column_stack([moving_average(column, 5) for column in rows.T])
     features = np.column_stack([z, level, activity, spread, moving_average(z, 65)])
     features /= np.maximum(features.std(axis=0), 1e-300)
@@ -66,6 +67,13 @@ def _standardised(values: Floats) -> tuple[Floats, Floats]:
 
 def _quantiles(ordered: Floats, shares: Floats) -> Floats:
     return ordered[(shares * (len(ordered) - 1)).astype(int)]
+
+
+def surprise(z: Floats) -> Floats:
+    """Return the squared errors of one AR(1) for the whole series."""
+    z = z - z.mean()
+    before = np.append(z[0], z[:-1])
+    return (z - before * (before * z).sum() / ((z * z).sum() + 1e-300)) ** 2
 
 
 def moving_average(values: Floats, width: int) -> Floats:

@@ -38,6 +38,7 @@ class Evaluation(NamedTuple):
     loglik: float
     gradient: Floats
     information: Floats  # of each coordinate if the regimes were known
+    counts: Floats  # of the chain's coordinates
     remaining: float  # the gain from a Newton step on each coordinate that can move
     blocked: float  # the same for the coefs that press on their limit
     collapsed: tuple[int, ...]
@@ -120,6 +121,21 @@ class Objective:
             bound[self.parts[0]] = bound[self.parts[0]].clip(np.log(SMALLEST_PROBABILITY), 200)
         return lower, upper
 
+    def revivals(self, at: Evaluation) -> list[Floats]:
+        """Return points at which the chain's nearly unused probabilities get about one use."""
+        part = self.parts[0]
+        counts = at.counts
+        unused = counts < 0.1
+        lifts = -np.log(counts + SMALLEST_PROBABILITY) * unused
+        rising = at.gradient[part] > 0.01 * counts
+        points = []
+        # Those that are growing; and all together, which keeps the stationary shares.
+        for lift in (rising * np.maximum(lifts - 2, 0), unused * lifts[unused].min(initial=200)):
+            if lift.any():
+                points.append(at.point.copy())
+                points[-1][part] += lift
+        return points
+
     def evaluate(self, point: Floats, series: Series, rough: bool = False) -> Evaluation:
         """Return the objective and its gradient."""
         model = self.decode(point)
@@ -147,6 +163,7 @@ class Objective:
             score.loglik,
             gradient,
             scales,
+            chain_information,
             gains.sum(),
             blocked,
             tuple(np.flatnonzero(collapsed).tolist()),

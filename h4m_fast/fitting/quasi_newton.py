@@ -36,12 +36,15 @@ class QuasiNewton:
         taken = 0
         try:
             best = self.objective.evaluate(start.point, series, rough)
-            while taken < n_iter and not best.remaining < tol:
-                before = best
-                best, steps = self._round(best, series, min(ROUND, n_iter - taken), tol, rough)
-                taken += steps
+            while taken < n_iter:
+                before, steps = best, 1
+                if best.remaining < tol:
+                    best = self._revive(best, series, tol, rough)
+                else:
+                    best, steps = self._round(best, series, min(ROUND, n_iter - taken), tol, rough)
                 if best is before:
                     break
+                taken += steps
         except ImpossibleDataError:
             return Candidate(start.point)
         return Candidate(
@@ -53,6 +56,14 @@ class QuasiNewton:
             best.remaining + best.blocked < tol,
             best.collapsed,
         )
+
+    def _revive(self, start: Evaluation, series: Series, tol: float, rough: bool) -> Evaluation:
+        """The gradient in a logarithm vanishes with its probability, so try larger ones outright."""
+        best = start
+        for point in self.objective.revivals(start):
+            there = self.objective.evaluate(point, series, rough)
+            best = there if there.value > best.value + tol else best
+        return best
 
     def _round(
         self, start: Evaluation, series: Series, n_iter: int, tol: float, rough: bool

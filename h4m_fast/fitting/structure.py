@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from h4m_fast import chain
-from h4m_fast.checks import Bools, Floats, Ints, one_of, whole_number
+from h4m_fast.checks import Bools, Floats, Ints, one_of, regular_array, whole_number
 from h4m_fast.errors import ModelError
 from h4m_fast.fitting.chain_coordinates import ChainCoordinates, chain_names
 from h4m_fast.fitting.constraints import Constraints
@@ -27,7 +27,7 @@ def agreed_shows(
     if n_components is not None:
         regimes["n_components"] = whole_number("n_components", n_components, 1)
     if allowed is not None:
-        regimes["allowed"] = len(np.atleast_1d(allowed))
+        regimes["allowed"] = len(np.atleast_1d(regular_array("allowed", allowed)))
     if init is not None:
         if shows is not None and not np.array_equal(shows, init.shows):
             raise ModelError(f"shows is {shows!r}, but init shows {init.shows.tolist()}")
@@ -35,7 +35,9 @@ def agreed_shows(
     if shows is None:
         return as_shows(None, _agreed("regimes", regimes | n_sources))
     name = "shows" if init is None else "init"
-    shown = as_shows(shows, _agreed("sources", n_sources | {name: len(np.unique(shows))}))
+    shown = as_shows(
+        shows, _agreed("sources", n_sources | {name: len(np.unique(regular_array("shows", shows)))})
+    )
     _agreed("regimes", regimes | {name: len(shown)})
     return shown
 
