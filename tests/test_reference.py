@@ -7,7 +7,9 @@ from helpers import (
     LAYOUTS,
     MODELS,
     OTHER_MODELS,
+    SPARSE_3,
     ar,
+    by_enumeration,
     chain,
     rng_for,
     short_answers,
@@ -15,6 +17,7 @@ from helpers import (
     simulate,
 )
 from numpy.testing import assert_allclose
+from scipy.optimize import minimize
 from scipy.special import expit, logsumexp
 from scipy.stats import multivariate_normal, norm
 
@@ -108,6 +111,84 @@ def test_coef_near_one_keeps_its_digits():
     model = h4m.Model([h4m.AR(coef, 0.0, 1.0)], [[1.0]])
     gain = reference.loglik(model, [0.0, np.nan, 3.0]) - reference.loglik(model, [0.0])
     assert_allclose(gain, norm.logpdf(3.0, scale=np.sqrt(1 + coef**2)), rtol=1e-13)
+
+
+VECTORS = [h4m.Normal([0, 1], [[1, 0.6], [0.6, 2]]), h4m.Normal([1, -1], [[0.5, -0.2], [-0.2, 1]])]
+
+
+def test_several_columns_match_scipy_and_enumeration():
+    model = h4m.Model(VECTORS, SPARSE_3, shows=[1, 0, 1], initial=[0.5, 0.5, 0])
+    z, lengths = rng_for("columns").normal(size=(9, 2)), [5, 4]
+    z[[2, 8]] = np.nan
+    joint = np.log(0.5 * 0.3 * 0.3)
+    for row, source in [(z[0], VECTORS[1]), (z[1], VECTORS[0])]:
+        joint += multivariate_normal.logpdf(row, source.mean, source.variance)
+    assert_allclose(reference.path_logprob(model, z[:3], [0, 1, 2]), joint, rtol=1e-14)
+
+    expected = by_enumeration(model, z, lengths)
+    assert_allclose(reference.loglik(model, z, lengths), expected.loglik, rtol=1e-14)
+    assert_allclose(reference.filter(model, z, lengths), expected.filter, rtol=0, atol=1e-13)
+    assert_allclose(reference.smooth(model, z, lengths), expected.smooth, rtol=0, atol=1e-13)
+    found = reference.path_logprob(model, z, reference.decode(model, z, lengths), lengths)
+    assert_allclose(found, expected.best, rtol=1e-14)
+
+
+def test_an_em_pass_counts_the_moves_and_samples_of_enumerated_paths():
+    model = h4m.Model(VECTORS, SPARSE_3, shows=[1, 0, 1])
+    z = rng_for("moves").normal(size=(9, 2))
+    z[2] = np.nan
+    moves, first, shown = np.zeros((3, 3)), np.zeros(3), []
+    for part in np.split(z, [5]):
+        paths, logprob = reference.enumerate_paths(model, part)
+        weights = np.exp(logprob - logsumexp(logprob))
+        np.add.at(moves, (paths[:, :-1], paths[:, 1:]), weights[:, None])
+        np.add.at(first, paths[:, 0], weights / 2)
+        shown.extend(weights @ (model.shows[paths] == 1))
+
+    found = reference.hmm_em_pass(model, z, [5, 4])
+    assert_allclose(found.transition, moves / moves.sum(axis=1, keepdims=True), rtol=1e-8)
+    assert_allclose(found.initial, first, rtol=1e-12)
+    mean = np.average(np.delete(z, 2, 0), 0, np.delete(shown, 2))
+    assert_allclose(found.sources[1].mean, mean, rtol=1e-12)
+
+
+@pytest.mark.parametrize("covariance_type", ["full", "diag", "tied", "spherical"])
+@pytest.mark.parametrize("kind", ["hmm", "mixture"])
+def test_the_m_step_maximises_the_penalised_expectation(kind, covariance_type):
+    model = h4m.Model(VECTORS, chain(0.2) if kind == "hmm" else [[0.3, 0.7]] * 2)
+    z = rng_for("M-step").normal(size=(12, 2))
+    weight, log_weight, scale = 0.7, 0.4, np.array([0.5, 3.0])
+    shown = reference.smooth(model, z)
+
+    def sources(x):
+        factors = np.tril(x[4:].reshape(2, 2, 2))
+        full = factors @ factors.swapaxes(1, 2)
+        covariances = {
+            "full": full,
+            "diag": full * np.eye(2),
+            "tied": full[[0, 0]],
+            "spherical": full[:, :1, :1] * np.eye(2),
+        }
+        return zip(x[:4].reshape(2, 2), covariances[covariance_type], strict=True)
+
+    def loss(x):
+        total = 0.0
+        for own, (mean, covariance) in zip(shown.T, sources(x), strict=True):
+            precision, log_determinant = np.linalg.inv(covariance), np.linalg.slogdet(covariance)[1]
+            squares = ((z - mean) @ precision * (z - mean)).sum(axis=1)
+            total += own @ (squares + log_determinant) / 2
+            total += weight * precision.diagonal() @ scale + log_weight * log_determinant
+        return total
+
+    best = minimize(loss, np.append(np.zeros(4), [np.eye(2)] * 2)).x
+    found = getattr(reference, f"{kind}_em_pass")(
+        model, z, covariance_type=covariance_type, weight=weight, log_weight=log_weight, scale=scale
+    )
+    for source, (mean, covariance) in zip(found.sources, sources(best), strict=True):
+        assert_allclose(source.mean, mean, atol=1e-4)
+        assert_allclose(source.variance, covariance, atol=1e-4)
+    if kind == "mixture":
+        assert_allclose(found.transition, [shown.mean(axis=0)] * 2, rtol=1e-12)
 
 
 @pytest.mark.parametrize("name", OTHER_MODELS)

@@ -53,7 +53,12 @@ def hmm_em_pass(
     -------
     Model
     """
-    parts = sequences(z, lengths)
+    # Moves after a sequence's last observation would only pull the pass toward the old model.
+    parts = [
+        part[: times[-1] + 1]
+        for part in sequences(z, lengths)
+        if len(times := np.flatnonzero(observed(part)))
+    ]
     regimes, moves = zip(
         *(HMMRecursion(model, part, log_sum).regimes_and_moves(softmax) for part in parts),
         strict=True,
@@ -93,7 +98,7 @@ def mixture_em_pass(
     Model
     """
     (series,) = sequences(z, None)
-    series = series[observed(series.reshape(len(series), -1))]
+    series = series[observed(series)]
     shown = softmax(log(model.transition[0]) + stationary_log_densities(model, series), 1)
     sources = _sources(series, shown, covariance_type, weight, log_weight, scale)
     return Model(sources, [shown.mean(axis=0)] * len(sources))
@@ -108,8 +113,7 @@ def _sources(
     scale: ArrayLike,
 ) -> list[Normal]:
     """Make the M-step, given the (n, sources) probability that each sample shows each source."""
-    rows = z.reshape(len(z), -1)
-    rows, shown = rows[observed(rows)], shown[observed(rows)]
+    rows, shown = z.reshape(len(z), -1)[observed(z)], shown[observed(z)]
     columns, counts = rows.shape[1], shown.sum(axis=0)
     identity = np.eye(columns)
 

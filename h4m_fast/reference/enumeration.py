@@ -177,9 +177,9 @@ def stationary_log_densities(model: Model, z: Floats) -> Floats:
     return densities[:, model.shows]
 
 
-def observed(rows: Floats) -> NDArray[np.bool_]:
-    """Tell which rows of (n, columns) are observed: those with no NaN."""
-    return np.asarray(~np.isnan(rows).any(axis=1))
+def observed(z: Floats) -> NDArray[np.bool_]:
+    """Tell which samples of z (n,) or (n, columns) are observed: those with no NaN."""
+    return np.asarray(~np.isnan(z.reshape(len(z), -1)).any(axis=1))
 
 
 def sequences(z: ArrayLike, lengths: ArrayLike | None) -> list[Floats]:
