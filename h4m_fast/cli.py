@@ -53,7 +53,7 @@ class _Commands(click.Group):
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 def main() -> None:
-    """Fit hidden Markov mixtures of Markov models (H4M) to a recorded series."""
+    """Find regimes in a recorded series."""
 
 
 @main.command()
@@ -64,19 +64,25 @@ def main() -> None:
     help="The column to fit, by name or by position from 1. Needed where several hold numbers.",
 )
 @click.option(
+    "--model",
+    type=click.Choice(["h4m", "hmm", "mixture"]),
+    default="h4m",
+    show_default=True,
+    help="AR(1) sources, a Gaussian hidden Markov model, or a Gaussian mixture.",
+)
+@click.option(
     "--regimes",
     metavar="K",
     type=click.IntRange(min=1),
     default=2,
     show_default=True,
-    help="The number of regimes, each an AR(1) source.",
+    help="The number of regimes.",
 )
 @click.option(
     "--method",
     type=click.Choice(["mle", "split"]),
-    default="mle",
-    show_default=True,
-    help="Maximise the exact likelihood, or the split likelihood of short blocks.",
+    help="For --model h4m: maximise the exact likelihood (mle, if not given), or the split "
+    "likelihood of short blocks.",
 )
 @click.option(
     "--block",
@@ -86,18 +92,31 @@ def main() -> None:
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not the table.")
 def fit(
-    file: Path, column: str | None, regimes: int, method: str, block: int | None, as_json: bool
+    file: Path,
+    column: str | None,
+    model: str,
+    regimes: int,
+    method: str | None,
+    block: int | None,
+    as_json: bool,
 ) -> None:
-    """Fit an H4M to one column of the CSV file FILE."""
+    """Fit a model to one column of the CSV file FILE."""
+    for option, value in (("--method", method), ("--block", block)):
+        if value is not None and model != "h4m":
+            raise click.UsageError(f"{option} applies only with --model h4m")
     if block is not None and method != "split":
         raise click.UsageError("--block applies only with --method split")
 
-    from h4m_fast import H4M, report
+    from h4m_fast import H4M, GaussianHMM, GaussianMixture, report
     from h4m_fast.files import read_column
 
     series = read_column(file, column)
-    estimator = H4M(regimes, method=method, block=block).fit(series.to_numpy())
-    result = report.describe(estimator, series)
+    estimator = {
+        "h4m": H4M(regimes, method=method or "mle", block=block),
+        "hmm": GaussianHMM(regimes),
+        "mixture": GaussianMixture(regimes),
+    }[model]
+    result = report.describe(model, estimator.fit(series.to_numpy()), series)
     click.echo(json.dumps(result, indent=2) if as_json else report.render(result))
 
 

@@ -9,19 +9,26 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     import pandas as pd
 
-    from h4m_fast import H4M, Model
+    from h4m_fast import Model
+    from h4m_fast.estimators.base import Estimator
 
 _DIGITS = 4
+_KINDS = {
+    "h4m": "h4m (AR(1) sources)",
+    "hmm": "hmm (Gaussian hidden Markov model)",
+    "mixture": "mixture (independent Gaussian samples)",
+}
 _METHODS = {"mle": "mle (exact likelihood)", "split": "split (blocks of {block})"}
 
 
-def describe(estimator: H4M, series: pd.Series) -> dict[str, Any]:
+def describe(kind: str, estimator: Estimator, series: pd.Series) -> dict[str, Any]:
     """Collect a fit in values that JSON can hold.
 
     Parameters
     ----------
-    estimator : H4M
-        A fitted estimator.
+    kind : {"h4m", "hmm", "mixture"}
+    estimator : H4M, GaussianHMM or GaussianMixture
+        A fitted estimator of that kind, for one column.
     series : pandas.Series
         The samples that it was fitted to.
 
@@ -30,13 +37,15 @@ def describe(estimator: H4M, series: pd.Series) -> dict[str, Any]:
     dict
         ``model`` holds the parameters, and ``regimes`` what follows from them.
     """
-    model = estimator.model_
+    model, options = estimator.model_, estimator.get_params()
+    method = options.get("method", "mle")
     return {
+        "kind": kind,
         "column": series.name,
         "n_samples": len(series),
         "n_missing": int(series.isna().sum()),
-        "method": estimator.method,
-        "block": (estimator.block or 2) if estimator.method == "split" else None,
+        "method": method,
+        "block": (options["block"] or 2) if method == "split" else None,
         "loglik": float(estimator.loglik_),
         "converged": bool(estimator.converged_),
         "model": {
@@ -45,17 +54,19 @@ def describe(estimator: H4M, series: pd.Series) -> dict[str, Any]:
             "transition": model.transition.tolist(),
             "initial": model.initial.tolist(),
         },
-        "regimes": [_regime(model, k) for k in range(len(model.transition))],
+        "regimes": [_regime(kind, model, k) for k in range(len(model.transition))],
     }
 
 
-def _regime(model: Model, k: int) -> dict[str, float | None]:
+def _regime(kind: str, model: Model, k: int) -> dict[str, float | None]:
     source = model.sources[model.shows[k]]
+    level = {"mean": float(source.mean), "sd": math.sqrt(source.stationary_variance)}
+    if kind == "mixture":
+        return {**level, "weight": float(model.transition[0, k])}
     # Summed, because 1 - stay would lose the digits of a rare exit.
     leave = math.fsum(p for j, p in enumerate(model.transition[k]) if j != k)
     return {
-        "mean": float(source.mean),
-        "sd": math.sqrt(source.stationary_variance),
+        **level,
         "occupancy": float(model.stationary[k]),
         "mean_dwell": 1 / leave if leave > 1e-300 else None,
     }
@@ -72,13 +83,14 @@ def render(fit: dict[str, Any]) -> str:
     Returns
     -------
     str
-        The fit's status, a table of the regimes, and the transition matrix.
+        The fit's status, a table of the regimes, and the transition matrix unless it is a mixture.
     """
     model = fit["model"]
     missing = f" ({fit['n_missing']:,} missing)" if fit["n_missing"] else ""
     status = {
         "column": fit["column"],
         "samples": f"{fit['n_samples']:,}{missing}",
+        "model": _KINDS[fit["kind"]],
         "method": _METHODS[fit["method"]].format(**fit),
         "log-likelihood": f"{fit['loglik']:.3f}",
         "converged": "yes" if fit["converged"] else "NO",
@@ -89,18 +101,15 @@ def render(fit: dict[str, Any]) -> str:
         for regime, shown in zip(fit["regimes"], model["shows"], strict=True)
     ]
     quantities = dict.fromkeys(name for cells in regimes for name in cells)
-    regime_rows = [[name, *(cells.get(name, "") for cells in regimes)] for name in quantities]
-    transition_rows = [
-        [f"from {label}", *map(_below_one, row)]
-        for label, row in zip(labels, model["transition"], strict=True)
-    ]
-    transition_head = ["transition", *(f"to {label}" for label in labels)]
-    return "\n\n".join(
-        [
-            "\n".join(f"{name:<16}{value}" for name, value in status.items()),
-            table([["", *labels], *regime_rows, [], transition_head, *transition_rows]),
+    rows = [["", *labels]]
+    rows += [[name, *(cells.get(name, "") for cells in regimes)] for name in quantities]
+    if fit["kind"] != "mixture":
+        rows += [[], ["transition", *(f"to {label}" for label in labels)]]
+        rows += [
+            [f"from {label}", *map(_below_one, row)]
+            for label, row in zip(labels, model["transition"], strict=True)
         ]
-    )
+    return "\n".join([*(f"{name:<16}{value}" for name, value in status.items()), "", table(rows)])
 
 
 def table(rows: Sequence[Sequence[str]]) -> str:
@@ -132,6 +141,8 @@ def _regime_cells(regime: dict[str, Any], source: dict[str, Any]) -> dict[str, s
             cells[name.replace("[", " (lag ").replace("]", ")")] = _below_one(value)
         elif name != "type":
             cells[name] = _number(value, sd if name in ("mean", "intercept") else None)
+    if "weight" in regime:
+        return cells | {"weight": _below_one(regime["weight"])}
     dwell = regime["mean_dwell"]
     cells["occupancy"] = _below_one(regime["occupancy"])
     cells["mean dwell (samples)"] = "never leaves" if dwell is None else _number(dwell)

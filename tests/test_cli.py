@@ -160,8 +160,8 @@ def printed(text, name):
 
 
 def describe(model):
-    fit = SimpleNamespace(model_=model, method="mle", block=None, loglik_=-1.0, converged_=False)
-    return report.describe(fit, pd.Series([1.0, NAN, 2.0], name="x"))
+    fit = SimpleNamespace(model_=model, get_params=dict, loglik_=-1.0, converged_=False)
+    return report.describe("h4m", fit, pd.Series([1.0, NAN, 2.0], name="x"))
 
 
 @pytest.mark.parametrize(("offset", "scale"), [(0, 1), (0, 1e-12), (0, 1e15), (1e9, 1), (-5, 1e-7)])
@@ -194,26 +194,46 @@ def test_a_regime_that_never_leaves_is_valid_json():
 
 
 @pytest.mark.parametrize(
-    ("options", "settings"),
+    ("options", "estimator", "header"),
     [
-        ([], {}),
-        (["--method", "split", "--block", 4], {"method": "split", "block": 4}),
-        (["--regimes", 1], {"n_components": 1}),
+        ([], h4m.H4M(), ["h4m", "mle", None]),
+        (
+            ["--method", "split", "--block", 4],
+            h4m.H4M(method="split", block=4),
+            ["h4m", "split", 4],
+        ),
+        (["--regimes", 1], h4m.H4M(1), ["h4m", "mle", None]),
+        (["--model", "hmm", "--regimes", 3], h4m.GaussianHMM(3), ["hmm", "mle", None]),
+        (["--model", "mixture"], h4m.GaussianMixture(), ["mixture", "mle", None]),
     ],
 )
-def test_json_holds_the_librarys_fit(recording, z, options, settings):
+def test_json_holds_the_librarys_fit(recording, z, options, estimator, header):
     result = run(recording, "--json", *options)
     assert result.exit_code == 0
-    fit, expected = json.loads(result.stdout), h4m.H4M(**settings).fit(z)
+    fit, expected = json.loads(result.stdout), estimator.fit(z)
+    assert [fit["kind"], fit["method"], fit["block"]] == header
     assert (fit["n_samples"], fit["converged"]) == (len(z), True)
     assert fit["loglik"] == pytest.approx(expected.loglik_, abs=1e-3)
     np.testing.assert_allclose(fit["model"]["transition"], expected.model_.transition, atol=1e-3)
 
 
-def test_the_table_is_near_the_truth(recording):
-    result = run(recording)
+@pytest.mark.parametrize("model", ["h4m", "hmm", "mixture"])
+def test_the_table_is_near_the_truth(recording, model):
+    result = run(recording, "--model", model)
     assert (result.exit_code, result.stderr) == (0, "")
     np.testing.assert_allclose(printed(result.stdout, "mean"), [0, 10], atol=0.6)
+    assert re.search(rf"^model +{model} ", result.stdout, re.MULTILINE)
+    assert ("coef" in result.stdout) == (model == "h4m")
+    assert ("transition" in result.stdout) == ("dwell" in result.stdout) == (model != "mixture")
+
+
+def test_a_mixture_reports_its_weights(recording, z):
+    shares = [np.mean(z < 5), np.mean(z > 5)]
+    text = run(recording, "--model", "mixture").stdout
+    np.testing.assert_allclose(printed(text, "weight"), shares, atol=1e-3)
+    regimes = json.loads(run(recording, "--model", "mixture", "--json").stdout)["regimes"]
+    assert set(regimes[0]) == {"mean", "sd", "weight"}
+    np.testing.assert_allclose([regime["weight"] for regime in regimes], shares, atol=1e-3)
 
 
 def test_a_warning_is_one_line_and_leaves_the_json_clean(recording):
@@ -230,6 +250,9 @@ def test_a_warning_is_one_line_and_leaves_the_json_clean(recording):
         (["--regimes", 0], "--regimes"),
         (["--method", "em"], "--method"),
         (["--block", 4], "only with --method split"),
+        (["--model", "arma"], "--model"),
+        (["--model", "hmm", "--method", "mle"], "--method applies only with --model h4m"),
+        (["--model", "mixture", "--block", 4], "--block applies only with --model h4m"),
         (["--regimes", 3], "split"),
         (["--regimes", 4, "--method", "split", "--block", 200], "block"),
     ],
