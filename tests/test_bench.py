@@ -1,6 +1,7 @@
 """The benchmark harness's logic, on a pretend clock. Nothing here is really timed."""
 
 import os
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -71,6 +72,37 @@ def test_the_ratio_is_judged_in_the_targets_direction(track, ours, theirs, targe
     assert (result.value, result.status) == (ratio, status)
 
 
+def test_the_fastest_rival_counts_and_a_far_slower_one_stops_early(track):
+    rivals = track.runner("slow", 40), track.runner("fast", 6), track.runner("close", 7)
+    result = race(track.runner("a", 2), *rivals, faster=3)
+    assert (result.label, result.value) == ("a against fast", 3)
+    assert result.seconds == {"a": 2, "slow": 40, "fast": 6, "close": 7}
+    names = [name for name, _ in track.calls]
+    assert names.count("slow") < names.count("close") == names.count("fast")
+
+
+def test_every_rival_is_checked_even_a_slow_one(track):
+    rivals = track.runner("fast", 2), track.runner("slow", 9, answer=0)
+    with pytest.raises(WrongAnswerError, match="slow"):
+        race(track.runner("a", 1), *rivals, faster=1)
+
+
+def test_a_pass_is_timed_without_its_overhead(track):
+    ours = replace(track.runner("a", 25), units=10, overhead=track.runner("set-up", 5).call)
+    theirs = replace(track.runner("b", 50), units=2, overhead=track.runner("set-up", 30).call)
+    assert race(ours, theirs, faster=5).seconds == {"a": 2, "b": 10}
+
+
+def test_a_time_lost_in_the_overhead_is_a_miss(track):
+    ours = replace(track.runner("a", 5), overhead=track.runner("set-up", 5).call)
+    assert race(ours, track.runner("b", 50), faster=5).status == "MISS"
+
+
+def test_a_slow_contender_is_timed_only_as_often_as_it_allows(track):
+    race(track.runner("a", 1), replace(track.runner("b", 50), repeats=1), faster=5)
+    assert [name for name, _ in track.calls] == ["a", "b"] * 2 + ["a"] * (harness.MIN_ROUNDS - 1)
+
+
 def test_nan_and_other_shapes_never_pass():
     assert judge("figure", np.nan, Target(at_most=1)).status == "MISS"
     assert not close(np.nan, np.nan, 1)
@@ -91,3 +123,10 @@ def test_a_missing_recording_is_skipped_with_the_reason(monkeypatch, tmp_path):
     (row,) = harness.run(CASES["nanopore"], quick=False)
     assert row.status == "skipped"
     assert "nanopore_real_nist.csv" in row.label
+
+
+def test_missing_hard_inputs_are_skipped_with_the_reason(monkeypatch, tmp_path):
+    monkeypatch.setattr(data, "HARD_INPUTS", tmp_path / "absent.py")
+    (row,) = harness.run(CASES["hmm-hard"], quick=False)
+    assert row.status == "skipped"
+    assert "hard_inputs.py" in row.label

@@ -21,7 +21,7 @@ from bench.peers.sklearn import Sklearn
 REGIMES = (2, 4, 8)
 HMM_PEERS = (Hmmlearn, Deeptime, Dynamax)
 NEAR = 0.1  # nats: a peer's fit has then reached our likelihood
-MOST_PASSES = 200
+MOST_PASSES = 100
 
 
 def loglik(quick: bool) -> Iterator[Result]:
@@ -114,13 +114,12 @@ def _long_fit_race(truth: h4m.Model, z: np.ndarray) -> Result:
     model, count = _good_start(z, size), 0
     while (reached := model.loglik(z)) < best - NEAR and count < MOST_PASSES:
         model, count = passes.HMM(model, z).em(1), count + 1
+    name = f"default fit, K = {size}"
+    if reached < best - NEAR:  # the time of a fit that is stuck would flatter us
+        return Result("skipped", f"{name}: the peers' start ends {best - reached:.1f} nats lower")
     note = (
         f"the peer starts from k-means and sticky transitions, which is timed, and makes {count} "
-        + (
-            f"EM passes: just enough to come within {NEAR} nat of us"
-            if reached >= best - NEAR
-            else f"EM passes, when it is stopped {best - reached:.1f} nats below us"
-        )
+        f"EM passes: just enough to come within {NEAR} nat of our likelihood"
     )
 
     def rival(peer: type[Peer]) -> Contender:
@@ -132,15 +131,15 @@ def _long_fit_race(truth: h4m.Model, z: np.ndarray) -> Result:
             repeats=1,
         )
 
-    ours = replace(ours, name=f"default fit, K = {size}")
-    return race(ours, *map(rival, HMM_PEERS), faster=10, n=len(z))
+    return race(replace(ours, name=name), *map(rival, HMM_PEERS), faster=10, n=len(z))
 
 
 def _good_start(z: np.ndarray, size: int) -> h4m.Model:
-    """Start from k-means on about 10,000 of the samples (n, 1), itself started at quantiles."""
+    """Start from k-means on about 10,000 of the samples (n, 1), from evenly spaced means."""
     values = z[:: max(1, len(z) // 10_000), 0]
-    means = np.quantile(values, (np.arange(size) + 0.5) / size)
-    for _ in range(20):
+    # Quantiles would put two means in a common regime and none in a rare one.
+    means = np.linspace(*np.quantile(values, [0.25 / size, 1 - 0.25 / size]), size)
+    for _ in range(5):
         labels = np.searchsorted((means[1:] + means[:-1]) / 2, values)
         means = np.bincount(labels, values) / np.bincount(labels)
     variances = np.bincount(labels, (values - means[labels]) ** 2) / np.bincount(labels)

@@ -95,7 +95,8 @@ def _loglik(parameters: Parameters, z: Any) -> Any:
 
 
 def _smooth(parameters: Parameters, z: Any) -> Any:
-    return _run("hmm_two_filter_smoother", parameters, z).smoothed_probs
+    # Faster than hmm_two_filter_smoother, which dynamax's own EM uses.
+    return _run("hmm_smoother", parameters, z).smoothed_probs
 
 
 def _decode(parameters: Parameters, z: Any) -> Any:
@@ -103,7 +104,7 @@ def _decode(parameters: Parameters, z: Any) -> Any:
 
 
 def _em_pass(parameters: Parameters, z: Any) -> Parameters:
-    posterior = _run("hmm_two_filter_smoother", parameters, z)
+    posterior = _run("hmm_smoother", parameters, z)
     regimes, moves = posterior.smoothed_probs, posterior.trans_probs
     counts = regimes.sum(axis=0)[:, None]
     means = regimes.T @ z / counts
