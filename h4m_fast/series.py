@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeAlias
 import numpy as np
 from numpy.typing import ArrayLike
 
+import _h4m_kernels
 from h4m_fast.checks import Bools, Floats, Ints, regular_array
 from h4m_fast.errors import DataError
 
@@ -160,9 +161,8 @@ def _as_bounds(lengths: Any, n: int) -> Ints:
 
 
 def _find_missing(rows: Floats) -> Bools | None:
-    with np.errstate(all="ignore"):
-        if np.isfinite(rows.sum()):  # one pass, and no mask, for a clean series
-            return None
+    if _h4m_kernels.active().surely_finite(rows.ravel()):  # no mask for a clean series
+        return None
     infinite = np.isinf(rows)
     if infinite.any():
         raise DataError(

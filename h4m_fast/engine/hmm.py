@@ -81,7 +81,7 @@ class HMMRecursion(Recursion):
         self.gaussians = gaussians
         size, per_regime = self.n_regimes, 1 + series.n_columns + gaussians.whitening.shape[2]
         self.n_sums = size * (size + per_regime)
-        self.job_size = 30_000_000 // (self.n_sums + 20 * size)
+        self.job_size = 60_000_000 // (self.n_sums + 20 * size)
         if mode == "DECODE" and series.missing is not None:  # see `_unobserved_endings`
             self.careful_only = bool(series.missing[series.bounds[1:] - 1].any())
 

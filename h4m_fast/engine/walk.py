@@ -106,7 +106,8 @@ def _cut(
     careful: bool,
     narrow: bool = False,
 ) -> Stretches:
-    size = _narrow(margin) if narrow else max(MARGINS_PER_STRETCH * margin, SHORTEST_STRETCH)
+    shortest = SHORTEST_STRETCH * (1 if recursion.goes_back else 8)  # a tape must fit the cache
+    size = _narrow(margin) if narrow else max(MARGINS_PER_STRETCH * margin, shortest)
     count = math.ceil((hi - lo) / size)
     if not careful and hi - lo > 2 * margin + 16:  # idle lanes cost as much as busy ones
         count += -count % _h4m_kernels.active().n_lanes

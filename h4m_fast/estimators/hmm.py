@@ -17,14 +17,14 @@ from h4m_fast.fitting.em import GaussianEM
 from h4m_fast.fitting.excerpt import excerpt
 from h4m_fast.fitting.gaussian_starts import sources_of, start_at
 from h4m_fast.fitting.labelling import labellings
-from h4m_fast.fitting.radius import Ball
+from h4m_fast.fitting.radius import Ball, join
 from h4m_fast.fitting.search import Candidate
 from h4m_fast.fitting.starts import start_rows
 from h4m_fast.fitting.structure import agreed_shows
 from h4m_fast.model import Model
 from h4m_fast.series import Series
 
-STAGE_ONE_SAMPLES = 30_000  # where stage one is only a start
+STAGE_ONE_SAMPLES = 10_000  # where stage one is only a start
 
 
 class GaussianHMM(GaussianEstimator):
@@ -121,7 +121,8 @@ class GaussianHMM(GaussianEstimator):
     def stage_one_(self) -> GaussianMixture | None:
         """The fitted marginal mixture, or None where `init` was given without `radius`.
 
-        Without `radius` it is only a start, and sees 30,000 of the samples where there are over 60,000.
+        Without `radius` it is only a start: it has one start itself, converges to 0.01 nat, and
+        sees 10,000 of the samples where there are over 20,000.
         """
         return self._stage_one
 
@@ -166,7 +167,8 @@ class GaussianHMM(GaussianEstimator):
         mixture = GaussianMixture(
             em.structure.n_sources,
             covariance_type=self.covariance_type,
-            tol=self.tol or 1e-4,
+            n_init=None if self.radius else 1,
+            tol=(self.tol or 1e-4) if self.radius else 0.01,
             penalty=self.penalty,
             fixed={
                 name: v
@@ -213,13 +215,13 @@ class GaussianHMM(GaussianEstimator):
         roots, means, stored = (part[0] for part in em.split(free.point[None]))
         centres = sources_of(em, mixture)
         if em.structure.interchangeable_sources:
-            distances = ((em.join(means, stored)[:, None] - em.join(*centres)) ** 2).sum(axis=2)
+            distances = ((join(means, stored)[:, None] - join(*centres)) ** 2).sum(axis=2)
             order = linear_sum_assignment(distances)[1]
             centres = centres[0][order], centres[1][order]
         basis = block_diag(em.mean_slots.basis, em.covariances.slots.basis)
         basis /= np.linalg.norm(basis, axis=1, keepdims=True)
         em.ball = Ball(np.concatenate([centre.ravel() for centre in centres]), radius, basis)
-        if em.ball.holds(free.point[None, em.ends[1] :]).item():
+        if em.ball.holds(means[None], stored[None]).item():
             return free
         return self._best(
             em, [start_at(em, 0.99 * roots**2 + 1e-3, *centres)], series, series, n_iter

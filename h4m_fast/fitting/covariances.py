@@ -100,7 +100,7 @@ class Diagonal(Covariances):
         return outside * inside * outside
 
     def positive(self, stored: Floats) -> Bools:
-        return (stored > 0).all(axis=(1, 2))
+        return stored.min(axis=(1, 2)) > 0
 
 
 class Full(Covariances):
@@ -129,7 +129,7 @@ class Full(Covariances):
         return outside @ inside @ outside
 
     def positive(self, stored: Floats) -> Bools:
-        return (np.linalg.eigvalsh(stored / self._units(stored)) > 1e-13).all(axis=(1, 2))
+        return np.linalg.eigvalsh(stored / self._units(stored)).min(axis=(1, 2)) > 1e-13
 
     def _units(self, stored: Floats) -> Floats:
         widths = np.sqrt(np.abs(self.variances(stored))) + 1e-150

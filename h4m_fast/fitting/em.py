@@ -12,7 +12,7 @@ from h4m_fast.engine.walk import walk_models
 from h4m_fast.fitting.constraints import Slots
 from h4m_fast.fitting.covariances import Covariances
 from h4m_fast.fitting.penalty import Penalty
-from h4m_fast.fitting.radius import Ball
+from h4m_fast.fitting.radius import Ball, join
 from h4m_fast.fitting.structure import Structure
 from h4m_fast.model import Model
 from h4m_fast.series import Series
@@ -26,15 +26,15 @@ RARE = 1e-3  # an expected count too small to show in the likelihood
 class Step(NamedTuple):
     """The objective at some points, and where EM goes from each. The first axis is the model."""
 
-    point: Floats
+    # The point; the gradient, as the complete-data information times the move; and EM's move.
+    vectors: Floats
     value: Floats
     loglik: Floats
-    move: Floats  # to EM's next point
-    gradient: Floats  # the complete-data information times `move`
     dormant: Floats  # a gain that vanishing probabilities hide
-    weight: Floats  # of each source
-    collapsed: Bools  # by source
-    runaway: Bools
+    sound: Bools  # the likelihood is finite, and no variance is running away
+    weight: Floats  # by source: how often it is shown
+    entered: Floats  # by source: how often the chain changes to it
+    inverse: Floats  # by source: the diagonal of its inverse covariance
 
 
 class GaussianEM:
@@ -59,16 +59,13 @@ class GaussianEM:
         self.ends = np.cumsum([0, *map(np.prod, self.shapes)]).tolist()
         self.members = (np.arange(sources)[:, None] == structure.shows).astype(np.float64)
         self.changes = structure.shows[:, None] != structure.shows
+        self.largest_inverse = 0.1 / (FLOOR * penalty.scale)
         self.n_free = structure.chain.n_free + means.size + covariances.slots.size
 
     def split(self, points: Floats) -> list[Floats]:
         """Return views of the roots, the means and the covariances."""
         parts = zip(self.ends, self.ends[1:], self.shapes, strict=False)
         return [points[:, lo:hi].reshape(len(points), *shape) for lo, hi, shape in parts]
-
-    def join(self, *parts: Floats) -> Floats:
-        """Undo `split`."""
-        return np.concatenate([part.reshape(len(part), -1) for part in parts], axis=1)
 
     def model(self, point: Floats) -> Model:
         """Return the model at one point."""
@@ -82,16 +79,16 @@ class GaussianEM:
         weight = np.ones(means.shape[:2])
         means = self._constrain_means(means, weight, self.covariances.invert(stored))
         roots = np.sqrt(self.structure.chain.maximise(rows))
-        return self.join(roots, means, self.covariances.pool(stored, weight))
+        return join(roots, means, self.covariances.pool(stored, weight))
 
     def repair(self, points: Floats, safe: Floats) -> Floats:
         """Make extrapolated points valid; `safe` holds EM's own."""
         (roots, means, stored), (safe_roots, _, safe_stored) = self.split(points), self.split(safe)
         roots = np.sqrt(self.structure.chain.maximise(np.maximum(roots, 0.1 * safe_roots) ** 2))
-        points = self.join(roots, means, stored)
+        points = join(roots, means, stored)
         valid = self.covariances.positive(stored - 0.2 * safe_stored)
         if self.ball:
-            valid &= self.ball.holds(points[:, self.ends[1] :])
+            valid &= self.ball.holds(means, stored)
         return np.where(valid[:, None], points, safe)
 
     def step(self, points: Floats, series: Series, revive: bool) -> Step:
@@ -102,28 +99,32 @@ class GaussianEM:
         loglik, sums = walk_models(recursion)
         moments = recursion.moments(sums)
         counts, entered = self._chain_counts(recursion, sums, rows, moments[0])
-        counts, dormant = self.structure.chain.revive(rows, counts, RARE) if revive else (counts, 0)
+        dormant = np.zeros(len(points))
+        if revive:
+            counts, dormant = self.structure.chain.revive(rows, counts, RARE)
         new_rows = self.structure.chain.maximise(counts, pseudo_count=1e-10)
         weight, first, second = map(self._by_source, moments)
         precision = forms.invert(stored)
         new_means, new_stored = self._maximise(means, stored, precision, weight, first, second)
-        move = self.join(np.sqrt(new_rows), new_means, new_stored) - points
+        moves = [np.sqrt(new_rows) - roots, new_means - means, new_stored - stored]
         if self.ball:
-            self.ball.confine(
-                points[:, self.ends[1] :], move[:, self.ends[1] :], self._inform, weight, precision
+            moves[1:] = self.ball.confine(
+                (means, stored), moves[1:], self._inform, weight, precision
             )
-        by_root = 4 * counts / np.maximum(new_rows, 1e-300) * self.split(move)[0]
-        inverse = forms.variances(precision)
+        by_root = 4 * counts / np.maximum(new_rows, 1e-300) * moves[0]
+        vectors = join(
+            points, by_root, *self._inform(moves[1], moves[2], weight, precision), *moves
+        )
+        inverse = forms.variances(precision).copy()
         return Step(
-            points,
+            vectors.reshape(len(points), 3, -1),
             loglik + self._penalty(gaussians, inverse),
             loglik,
-            move,
-            self.join(by_root, self._inform(move[:, self.ends[1] :], weight, precision)),
-            dormant + np.zeros(len(points)),
+            dormant,
+            (loglik > -np.inf) & (inverse < self.largest_inverse).all(axis=(1, 2)),
             weight,
-            self.penalty.holds_up(inverse, weight, self._by_source(entered)),
-            (inverse * self.penalty.scale).max(axis=(1, 2)) > 0.1 / FLOOR,
+            self._by_source(entered),
+            inverse,
         )
 
     def evaluate(self, points: Floats, series: Series) -> tuple[Floats, Floats]:
@@ -154,7 +155,7 @@ class GaussianEM:
     def _chain_counts(
         self, recursion: HMMRecursion, sums: Floats, rows: Floats, weight: Floats
     ) -> tuple[Floats, Floats]:
-        """Return the counts of the chain's rows, and how often each regime is a change of source."""
+        """Return the counts of the chain's rows, and of changes of source into each regime."""
         if self.structure.independent:
             return weight[:, None], weight
         counts, starts = recursion.counts(sums)
@@ -179,7 +180,8 @@ class GaussianEM:
         """The moments are about the present means, so an offset in the data costs no digits."""
         forms, penalty, count = self.covariances, self.penalty, weight[..., None] + 1e-100
         new_means = self._constrain_means(means + first / count, weight, precision)
-        shift = new_means - means
+        # A ball may hold the means back, so there the scatter stays about the present ones.
+        shift = (new_means - means) * (self.ball is None)
         half = forms.outer(first - count * shift / 2, shift)
         scatter = second - (half + (half if half.ndim == 3 else half.swapaxes(2, 3)))
         least = (
@@ -205,16 +207,14 @@ class GaussianEM:
         steps = np.linalg.solve(normal, np.einsum("misc,msc->mi", weighted, residual)[..., None])
         return slots.scatter(start + steps[..., 0]).reshape(means.shape)
 
-    def _inform(self, moves: Floats, weight: Floats, precision: Floats) -> Floats:
+    def _inform(
+        self, means: Floats, stored: Floats, weight: Floats, precision: Floats
+    ) -> tuple[Floats, Floats]:
         """Multiply moves of the means and covariances by their complete-data information."""
-        cut, forms = self.ends[2] - self.ends[1], self.covariances
-        means = moves[:, :cut].reshape(-1, *self.shapes[1])
-        stored = moves[:, cut:].reshape(-1, *self.shapes[2])
-        halves = (weight / 2 + self.penalty.log_weight).reshape(
-            *weight.shape, *[1] * len(forms.shape)
-        )
+        forms, halves = self.covariances, weight / 2 + self.penalty.log_weight
+        halves = halves.reshape(*weight.shape, *[1] * len(forms.shape))
         by_mean = forms.apply(precision, means) * weight[..., None]
-        return self.join(by_mean, forms.sandwich(precision, stored) * halves)
+        return by_mean, forms.sandwich(precision, stored) * halves
 
     def _penalty(self, gaussians: Gaussians, inverse: Floats) -> Floats:
         log_determinant = -2 * (gaussians.log_heights + inverse.shape[2] * LOG_SQRT_2PI)

@@ -1,4 +1,4 @@
-"""Starting points for EM: from labelled samples, from a model, and from a fit in a local optimum."""
+"""Starting points for EM: from labelled samples, from a model, and from a local optimum."""
 
 import numpy as np
 

@@ -91,13 +91,14 @@ def by_rank(feature: Floats, shares: Floats) -> Ints:
 
 def by_level(z: Floats, ordered: Floats, centres: Floats) -> Ints:
     """Cluster by k-means in one dimension, where a cluster is a range of the sorted values."""
-    sums = np.concatenate([[0], ordered.cumsum()])
-    for _ in range(10):
+    sums, edges = np.append(0, ordered.cumsum()), np.zeros(len(centres) + 1, np.int64)
+    edges[-1] = len(z)
+    for _ in range(6):
         cuts = (centres[1:] + centres[:-1]) / 2
-        edges = np.concatenate([[0], np.searchsorted(ordered, cuts, side="right"), [len(z)]])
-        sizes = np.diff(edges)
-        centres = np.sort(np.where(sizes > 0, np.diff(sums[edges]) / np.maximum(sizes, 1), centres))
-    return np.searchsorted(cuts, z)
+        edges[1:-1] = ordered.searchsorted(cuts, side="right")
+        sizes, totals = edges[1:] - edges[:-1], sums[edges[1:]] - sums[edges[:-1]]
+        centres = np.sort((totals + 1e-9 * centres) / (sizes + 1e-9))  # an empty one stays put
+    return cuts.searchsorted(z)
 
 
 def by_cluster(rows: Floats, count: int, rng: np.random.Generator) -> Ints:

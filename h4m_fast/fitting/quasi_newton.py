@@ -58,7 +58,7 @@ class QuasiNewton:
         )
 
     def _revive(self, start: Evaluation, series: Series, tol: float, rough: bool) -> Evaluation:
-        """The gradient in a logarithm vanishes with its probability, so try larger ones outright."""
+        """The gradient in a logarithm vanishes with its probability, so try larger ones."""
         best = start
         for point in self.objective.revivals(start):
             there = self.objective.evaluate(point, series, rough)

@@ -24,6 +24,7 @@ class Candidate:
     n_iter: int = 0
     converged: bool = False
     collapsed: tuple[int, ...] = ()  # sources held up only by the penalty
+    curvature: Any = None  # what the optimiser has learned on the way
 
     @property
     def merit(self) -> tuple[bool, float]:

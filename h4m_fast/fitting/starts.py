@@ -60,7 +60,8 @@ def _along_the_chain(labels: Ints, structure: Structure) -> Ints:
 
 
 def _label_pairs(labels: Ints, count: int) -> Floats:
-    return np.bincount(labels[:-1] * count + labels[1:], None, count**2).reshape(count, count) + 0.5
+    pairs = np.bincount(labels[:-1] * count + labels[1:], None, count**2)
+    return pairs.reshape(count, count) + np.float64(0.5)
 
 
 def start_rows(labels: Ints, structure: Structure) -> Floats:

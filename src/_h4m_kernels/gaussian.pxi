@@ -2,7 +2,7 @@
 # Each lane has parameters of its own, so lanes can be stretches of one model or several models.
 
 cdef enum:
-    CHUNK = 32  # steps whose densities are worked out together, within the first-level cache
+    CHUNK = 64  # steps whose densities are worked out together, within the first-level cache
     SMALL = 8  # up to this many regimes, the loops over them are unrolled
     GAUSSIAN_TAPE_BYTES = 4_000_000
 
@@ -28,7 +28,10 @@ cdef class GaussianLanes(Lanes):
         self.columns, self.n_second = self.all_means.shape[2], self.all_whitening.shape[2]
         self.tape_row = regimes
         self.n_sums = totals.shape[1] - FIRST_SUM
-        self.prepare(regimes, GAUSSIAN_TAPE_BYTES // self.columns)
+        if self.goes_back():
+            self.prepare(regimes, GAUSSIAN_TAPE_BYTES // self.columns)
+        else:  # with no tape to fill, short legs keep the samples in the first-level cache
+            self.prepare(regimes, 4 * CHUNK * regimes * sizeof(vec))
         self.means = self.vectors(regimes * self.columns)
         self.whitening = self.vectors(regimes * self.n_second)
         self.log_heights = self.vectors(regimes)
@@ -74,6 +77,22 @@ cdef class GaussianLanes(Lanes):
             for k in range(regimes):
                 out[t * regimes + k] = row[k] - top
         self.state[<int> OFFSET] += offset
+
+    cdef inline void densities_of(self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t regimes,
+                                  vec* out) noexcept nogil:
+        """The exponentials of `log_densities`. Of two, one is known to be 1."""
+        cdef Py_ssize_t t, k
+        cdef vec* lower = self.work
+        self.log_densities(first, count, regimes, out)
+        if regimes != 2:
+            exp_all(out, count * regimes)
+            return
+        for t in range(count):
+            lower[t] = out[2 * t] + out[2 * t + 1]
+        exp_all(lower, count)
+        for t in range(count):
+            for k in range(2 * t, 2 * t + 2):
+                out[k] = where_above(splat(0), out[k], lower[t], splat(1))
 
     cdef void deviate(self, Py_ssize_t first, Py_ssize_t count, Py_ssize_t k) noexcept nogil:
         cdef Py_ssize_t t, c, columns = self.columns

@@ -1,7 +1,10 @@
 # The forward-backward algorithm of a Gaussian hidden Markov model, with EM's statistics.
 #
-# The tape holds each step's densities, and `alphas` the probabilities before it. A step is scaled
-# by the total of the one before, so that working out the scale does not hold the next step up.
+# The tape holds each step's densities, and `alphas` the probabilities before it. No density exceeds
+# 1, so the total only falls, and it is enough to check and rescale it every few steps.
+
+cdef enum:
+    STEPS_PER_RESCALE = 4
 
 # Where every transition is at least this likely, what underflows can never matter again.
 cdef double DENSE = 1e-150
@@ -68,19 +71,19 @@ cdef class HMMLanes(GaussianLanes):
         cdef vec[STATE_HEAD] head
         cdef vec* alpha = &held_alpha[0] if regimes <= SMALL else self.spare
         cdef vec* predicted = &held_predicted[0] if regimes <= SMALL else self.spare + regimes
-        cdef vec scale, density
-        self.log_densities(first, count, regimes, densities)
-        exp_all(densities, count * regimes)
+        cdef vec scale
+        self.densities_of(first, count, regimes, densities)
         copy(self.state, STATE_HEAD, head)
         copy(self.probability, regimes, alpha)
         copy(alpha, regimes, alphas)
         for t in range(count):
-            scale = rescale(head, sum_of(alpha, regimes))
+            if t % STEPS_PER_RESCALE == 0:
+                scale = rescale(head, sum_of(alpha, regimes))
+                for k in range(regimes):
+                    densities[t * regimes + k] *= scale
             multiply(alpha, self.move_at(first + t), regimes, regimes, 1, predicted)
             for k in range(regimes):
-                density = densities[t * regimes + k] * scale
-                densities[t * regimes + k] = density
-                alpha[k] = predicted[k] * density
+                alpha[k] = predicted[k] * densities[t * regimes + k]
                 alphas[(t + 1) * regimes + k] = alpha[k]
         head[<int> LOWEST_TOTAL] = vmin(sum_of(alpha, regimes), head[<int> LOWEST_TOTAL])
         copy(head, STATE_HEAD, self.state)

@@ -22,8 +22,7 @@ cdef class MixtureLanes(GaussianLanes):
                            vec* posterior) noexcept nogil:
         cdef Py_ssize_t t, k
         cdef vec total, product = self.probability[0]
-        self.log_densities(first, count, regimes, posterior)
-        exp_all(posterior, count * regimes)
+        self.densities_of(first, count, regimes, posterior)
         for t in range(count):
             total = sum_of(posterior + t * regimes, regimes)
             product = product * total  # each is between 1 and K, so a chunk cannot overflow

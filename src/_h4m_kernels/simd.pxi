@@ -5,7 +5,7 @@ cimport cython
 from libc.math cimport INFINITY, M_LN2, exp, fabs, isnan, log, sqrt
 from libc.stdint cimport int32_t, int64_t, uint8_t
 from libc.stdlib cimport free, malloc
-from libc.string cimport memcpy, memset
+from libc.string cimport memcpy, memmove, memset
 
 cdef extern from "simd.h" nogil:
     ctypedef double vec
@@ -99,3 +99,18 @@ cdef inline vec top_of(const vec* values, Py_ssize_t count) noexcept nogil:
     for i in range(1, count):
         top = vmax(values[i], top)
     return top
+
+
+def surely_finite(const double[::1] values):
+    """Return whether the values have a finite sum, which is the quickest way to rule out NaN."""
+    cdef Py_ssize_t i, j, groups = values.shape[0] // (4 * LANES)
+    cdef vec[4] sums
+    cdef double total = 0
+    with nogil:
+        clear(sums, 4)
+        for i in range(groups):
+            for j in range(4):
+                sums[j] += vec_at(&values[(4 * i + j) * LANES])
+        for i in range(groups * 4 * LANES, values.shape[0]):
+            total += values[i]
+    return fabs(total + sum_lanes(sum_of(sums, 4))) < INFINITY
