@@ -7,6 +7,8 @@ from h4m_fast import errors
 from h4m_fast.estimators.h4m import H4M
 from h4m_fast.estimators.hmm import GaussianHMM
 from h4m_fast.estimators.mixture import GaussianMixture
+from h4m_fast.fitting.surface import split_surface
+from h4m_fast.markov import Markov, NonlinearAR, ergodic_average
 from h4m_fast.model import Model
 from h4m_fast.sources import AR, Normal, Source
 
@@ -16,11 +18,15 @@ __all__ = [
     "H4M",
     "GaussianHMM",
     "GaussianMixture",
+    "Markov",
     "Model",
+    "NonlinearAR",
     "Normal",
     "Source",
+    "ergodic_average",
     "errors",
     "reference",
+    "split_surface",
 ]
 
 

@@ -80,3 +80,8 @@ def generator(random_state: Seed) -> "np.random.Generator":
         raise ModelError(
             f"random_state must be None, a seed of 0 or more, or a generator; got {random_state!r}"
         ) from None
+
+
+def seed_from(random_state: Seed) -> int:
+    """Draw one seed, from which the same noise can be made again and again."""
+    return int(generator(random_state).integers(2**63))

@@ -17,6 +17,10 @@ class ModelError(H4MError):
     """A parameter or an option is not valid."""
 
 
+class SourceError(ModelError):
+    """A function of the user's cannot be compiled, or does not describe a stationary source."""
+
+
 class LimitError(H4MError):
     """The request is valid, but past a stated limit."""
 
@@ -35,6 +39,10 @@ class H4MWarning(UserWarning):
 
 class ConvergenceWarning(H4MWarning):
     """The fit stopped before it reached an optimum."""
+
+
+class AccuracyWarning(H4MWarning):
+    """A sample is too far out for quadrature to give its density accurately."""
 
 
 class TooLittleDataWarning(H4MWarning):

@@ -8,10 +8,21 @@ from numpy.typing import ArrayLike
 
 import _h4m_kernels
 from h4m_fast import chain
-from h4m_fast.checks import Floats, Ints, Seed, frozen, generator, regular_array, whole_number
-from h4m_fast.engine import exact, split
+from h4m_fast.checks import (
+    Floats,
+    Ints,
+    Seed,
+    frozen,
+    generator,
+    regular_array,
+    seed_from,
+    whole_number,
+)
+from h4m_fast.engine import exact
 from h4m_fast.engine.spec import Spec
+from h4m_fast.engine.tabulated import SplitEvaluator
 from h4m_fast.errors import DataError, ModelError
+from h4m_fast.numerics.monte_carlo import FEWEST_DRAWS
 from h4m_fast.series import Series, SeriesLike, as_series
 from h4m_fast.sources import Source, Value, first_coef
 
@@ -207,8 +218,15 @@ class Model(Value):
         return exact.loglik(self._spec, self._series(z, lengths))
 
     def split_loglik(
-        self, z: SeriesLike, lengths: ArrayLike | None = None, *, block: int = 2
-    ) -> float:
+        self,
+        z: SeriesLike,
+        lengths: ArrayLike | None = None,
+        *,
+        block: int = 2,
+        draws: int | None = None,
+        random_state: Seed = None,
+        return_stderr: bool = False,
+    ) -> Any:
         """Return the split log-likelihood: the sum of the log-densities of consecutive blocks.
 
         A sequence's first block starts from `initial`, and the others from `stationary`. A last,
@@ -220,12 +238,35 @@ class Model(Value):
         lengths : sequence of int, optional
         block : int
             The number of samples in a block.
+        draws : int, optional
+            Estimate the invariant density of each `NonlinearAR` and `Markov` source from this many
+            simulated draws. By default it comes from quadrature.
+        random_state : int or numpy.random.Generator, optional
+        return_stderr : bool
+            Also return the Monte Carlo error of the whole sum, which includes its bias.
 
         Returns
         -------
-        float
+        loglik : float
+        stderr : float, only if `return_stderr`
         """
-        return split.loglik(self._spec, self._series(z, lengths), whole_number("block", block, 1))
+        evaluator = self._split_evaluator(z, lengths, block, draws, random_state)
+        return (evaluator.loglik_and_error if return_stderr else evaluator.loglik)(self._spec)
+
+    def _split_evaluator(
+        self,
+        z: Any,
+        lengths: Any,
+        block: Any,
+        draws: Any,
+        random_state: Seed,
+        remembered: int | None = 0,
+    ) -> SplitEvaluator:
+        count = None if draws is None else whole_number("draws", draws, FEWEST_DRAWS)
+        seed = seed_from(random_state) if count else 0
+        return SplitEvaluator(
+            self._series(z, lengths), whole_number("block", block, 1), count, seed, remembered
+        )
 
     def filter(self, z: SeriesLike, lengths: ArrayLike | None = None) -> Any:
         """Return the probability of each regime, given the samples up to and including each one.

@@ -2,8 +2,9 @@
 
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Mapping
-from typing import Any, NoReturn, Self
+from collections.abc import Callable, Mapping
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, NoReturn, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -18,11 +19,15 @@ from h4m_fast.checks import (
     frozen,
     generator,
     positive_number,
+    regular_array,
+    seed_from,
     whole_number,
 )
-from h4m_fast.errors import LimitError, ModelError
-
-LOG_SQRT_2PI = 0.5 * math.log(2 * math.pi)
+from h4m_fast.errors import DataError, LimitError, ModelError
+from h4m_fast.numerics.dynamics import LOG_SQRT_2PI, Dynamics, GaussianDynamics
+from h4m_fast.numerics.interpolation import Interpolant
+from h4m_fast.numerics.monte_carlo import FEWEST_DRAWS, MonteCarlo, batch_count, jackknife_error
+from h4m_fast.numerics.quadrature import Quadrature, solve
 
 
 class Value(ABC):
@@ -79,10 +84,17 @@ class Source(Value):
     n_columns : int
     """
 
-    mean: Any
-    stationary_variance: Any
     order: int = 0
     n_columns: int = 1
+    closed_form = True  # whether it is Gaussian, with formulas for its densities
+
+    if TYPE_CHECKING:  # plain attributes, except where they take quadrature
+
+        @property
+        def mean(self) -> Any: ...
+
+        @property
+        def stationary_variance(self) -> Any: ...
 
     @abstractmethod
     def replace(self, changes: Mapping[str, float]) -> Self:
@@ -105,6 +117,113 @@ class Source(Value):
         ndarray of shape (n,), or (n, columns) for a vector source
         """
         return self._sample_at(np.arange(whole_number("n", n, 0)), generator(random_state))
+
+    def invariant_density(
+        self,
+        points: ArrayLike,
+        *,
+        draws: int | None = None,
+        random_state: Seed = None,
+        return_stderr: bool = False,
+    ) -> Any:
+        """Return the stationary density of a source of one column.
+
+        Parameters
+        ----------
+        points : array of any shape
+        draws : int, optional
+            Estimate it from this many simulated draws, which are not kept in memory. By default it
+            comes from a formula, or from quadrature.
+        random_state : int or numpy.random.Generator, optional
+        return_stderr : bool
+            Also return the Monte Carlo standard error, from batch means.
+
+        Returns
+        -------
+        density : ndarray, shaped like `points`
+        stderr : ndarray, likewise; only if `return_stderr`
+        """
+
+        def exact(z: Floats) -> Floats:
+            if self.closed_form:
+                return np.exp([self._log_link(z, z, 0), z - np.inf])
+            grid = self._quadrature.covering(z.min(), z.max())
+            logs = Interpolant(lambda at: grid.log_density(at)[None], z, 1e-10)
+            return np.exp([logs(), z - np.inf])
+
+        def simulated(z: Floats) -> Floats:
+            count, seed = whole_number("draws", draws, FEWEST_DRAWS), seed_from(random_state)
+            logs = MonteCarlo(self._quadrature, count, (seed, 0)).log_densities(z, return_stderr)
+            density = np.exp(logs())
+            others = np.exp(
+                [logs(1 + batch) for batch in range(batch_count(count) * return_stderr)]
+            )
+            return np.array([density, jackknife_error(density, others) if return_stderr else 0 * z])
+
+        self._dynamics()  # refuses several columns
+        density, stderr = at_points(exact if draws is None else simulated, points, 2)
+        return (density, stderr) if return_stderr else density
+
+    def _dynamics(self) -> Dynamics:
+        """Return how it takes one step."""
+        if self.n_columns > 1:
+            raise LimitError("transition and invariant densities cover sources of one column")
+        return _LinearDynamics(self)
+
+    @cached_property
+    def _quadrature(self) -> Quadrature:
+        return solve(self._dynamics())
+
+    @property
+    def _core(self) -> tuple[float, float]:
+        """The range outside which its samples are very rare."""
+        if not self.closed_form:
+            return self._quadrature.core
+        reach = 5.6 * math.sqrt(self.stationary_variance)
+        return self.mean - reach, self.mean + reach
+
+    def _log_link(self, x: Floats, z: Floats, age: int) -> Floats:
+        """Return the closed-form log-density of z, `age` steps after x; 0 means that x is unknown."""
+        rho, fraction = link_table(first_coef(self), np.array([age]))[0, :2]
+        variance = fraction * self.stationary_variance
+        with np.errstate(over="ignore"):
+            squares = (z - self.mean - rho * (x - self.mean)) ** 2
+            return -0.5 * (squares / variance + math.log(variance)) - LOG_SQRT_2PI
+
+
+class _LinearDynamics(GaussianDynamics):
+    """The dynamics of an `AR` or a `Normal`."""
+
+    mover = density = "an AR source"
+
+    def __init__(self, source: Source) -> None:
+        self.start, self.coef = source.mean, first_coef(source)
+        self.width = math.sqrt(source.stationary_variance)
+        self.links = link_table(self.coef, np.arange(2))
+
+    def moments(self, x: Floats) -> tuple[Floats, Floats]:
+        sd = self.width * math.sqrt(self.links[1, 1])
+        return self.start + self.coef * (x - self.start), np.full(x.shape, sd)
+
+    def simulate(self, x: float, rng: "np.random.Generator", out: Floats) -> None:
+        noise = np.append((x - self.start) / self.width, rng.standard_normal(len(out)))
+        _h4m_kernels.active().colour_noise(self.links, np.arange(len(noise)), noise)
+        out[:] = self.start + self.width * noise[1:]
+
+
+def at_points(function: Callable[[Floats], Floats], points: ArrayLike, outputs: int) -> Floats:
+    """Apply a density, which maps m finite points to (outputs, m) values, to an array of any shape."""
+    array = regular_array("points", points, DataError)
+    if array.dtype.kind not in "fiub":
+        raise DataError(f"points must hold real numbers, not {array.dtype}")
+    flat = np.ascontiguousarray(array, np.float64).ravel()
+    finite = np.isfinite(flat)
+    if finite.all() and len(flat):
+        return function(flat).reshape(outputs, *array.shape)
+    values = np.tile(np.where(np.isnan(flat), np.nan, 0.0), (outputs, 1))
+    if finite.any():
+        values[:, finite] = function(flat[finite])
+    return values.reshape(outputs, *array.shape)
 
 
 class Normal(Source):

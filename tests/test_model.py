@@ -13,7 +13,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import _h4m_kernels
 import h4m_fast as h4m
-from h4m_fast.engine import threads
+from h4m_fast import threads
 
 PAIR = MODELS["two AR"]
 

@@ -6,9 +6,10 @@ import numpy as np
 
 from h4m_fast.checks import Floats, Ints
 from h4m_fast.engine.gaps import Gaps
+from h4m_fast.engine.grid import GridRecursion
 from h4m_fast.engine.h4m import H4MRecursion
 from h4m_fast.engine.hmm import Gaussians, HMMRecursion, MixtureRecursion
-from h4m_fast.engine.recursion import ACCURACY, Recursion
+from h4m_fast.engine.recursion import ACCURACY, LanesRecursion, Recursion
 from h4m_fast.engine.spec import Score, Spec
 from h4m_fast.engine.walk import walk
 from h4m_fast.errors import ImpossibleDataError, LimitError
@@ -25,7 +26,7 @@ def require_cover(sources: Sequence[Source]) -> None:
     """Refuse sources that the exact recursion does not cover."""
     if not covers(sources):
         raise LimitError(
-            "the full likelihood covers two sources, or one AR source among i.i.d. ones; for "
+            "the full likelihood covers two sources, or one source with memory among i.i.d. ones; for "
             f"these {len(sources)} sources there are only `sample`, `split_loglik`, and fits with "
             'method="split" (--method split)'
         )
@@ -34,6 +35,8 @@ def require_cover(sources: Sequence[Source]) -> None:
 def _recursion(spec: Spec, series: Series, mode: str, accuracy: float = ACCURACY) -> Recursion:
     """Choose the cheapest recursion that is right for the model."""
     require_cover(spec.sources)
+    if not spec.closed_form:
+        return GridRecursion(spec, series, mode)
     if any(source.order for source in spec.sources):
         return H4MRecursion(spec, series, mode, accuracy)
     gaussians = Gaussians.shown(spec.sources, spec.shows)
@@ -57,6 +60,7 @@ def loglik(spec: Spec, series: Series) -> float:
 def score(spec: Spec, series: Series, accuracy: float = ACCURACY) -> Score:
     """Return the log-likelihood of one column, and its derivatives."""
     recursion = _recursion(spec, series, "SCORE", accuracy)
+    assert isinstance(recursion, LanesRecursion)
     total, sums = walk(recursion)
     counts, starts = recursion.counts(sums[None])
     sources = recursion.source_scores(sums, spec.shows)

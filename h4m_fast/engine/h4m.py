@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from h4m_fast.checks import Floats, Ints
-from h4m_fast.engine.recursion import BEGIN, END, FIRST_SUM, HI, LO, Recursion
+from h4m_fast.engine.recursion import BEGIN, END, FIRST_SUM, HI, LO, LanesRecursion
 from h4m_fast.engine.spec import Spec, source_table
 from h4m_fast.errors import LimitError
 from h4m_fast.series import Series
@@ -17,7 +17,7 @@ MOMENTS_PER_LINK = 2.2  # an explicit link costs as much as this many terms of M
 LONGEST_MEMORY = 3e7  # samples; just past |coef| = 0.999999
 
 
-class H4MRecursion(Recursion):
+class H4MRecursion(LanesRecursion):
     """Two sides of regimes: one is an AR(1) source; the other is too, or has i.i.d. ones."""
 
     def __init__(self, spec: Spec, series: Series, mode: str, accuracy: float) -> None:

@@ -8,9 +8,10 @@ import numpy as np
 
 from h4m_fast import chain
 from h4m_fast.checks import Floats, Ints
-from h4m_fast.engine.recursion import BEGIN, END, FIRST_SUM, HI, LO, MODEL, Recursion
+from h4m_fast.engine.recursion import BEGIN, END, FIRST_SUM, HI, LO, MODEL, LanesRecursion
+from h4m_fast.numerics.dynamics import LOG_SQRT_2PI
 from h4m_fast.series import Series
-from h4m_fast.sources import LOG_SQRT_2PI, Source
+from h4m_fast.sources import Source
 
 
 class Gaussians(NamedTuple):
@@ -65,7 +66,7 @@ class Gaussians(NamedTuple):
         return np.where(np.isnan(densities), -np.inf, densities)
 
 
-class HMMRecursion(Recursion):
+class HMMRecursion(LanesRecursion):
     """A regime's sums are its weight, and its first and second moments about its mean."""
 
     def __init__(

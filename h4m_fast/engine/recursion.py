@@ -55,14 +55,6 @@ class Recursion(ABC):
         """Guess how many samples it takes to forget the start, if every regime recurs."""
 
     @abstractmethod
-    def source_scores(self, sums: Floats, shows: Ints) -> Floats:
-        """Return the derivatives of each source of one column, as `Score.sources` holds them."""
-
-    @abstractmethod
-    def run_fast(self, stretches: Ints, totals: Floats, seams: Floats) -> None:
-        """Fill `totals` and `seams` for several stretches, in lanes."""
-
-    @abstractmethod
     def run_careful(self, stretch: Ints, totals: Floats, seams: Floats) -> None:
         """Fill `totals` and `seams` for one stretch, in logarithms."""
 
@@ -91,37 +83,41 @@ class Recursion(ABC):
         counts, starts = self.moves.counts(pairs)
         return counts, starts.sum(axis=1)
 
-    def _lanes(self, kernel: Any, moves: Floats) -> Any:
-        task = self.kernels.Mode[self.mode], self.accuracy, self.rows, self.path, self.break_pairs
-        return kernel((*self.steps[:3], moves), task)
-
     def _careful(
         self,
         stretch: Ints,
         side: Ints,
         own: Floats,
         remembered: list[tuple[Any, ...]],
-        *out: Floats,
+        totals: Floats,
+        seams: Floats,
+        grids: list[tuple[Any, ...]] | None = None,
     ) -> Floats:
         """Run the careful kernel, and return its rows for the scored samples.
 
         `own` holds the window's i.i.d. log-densities, and `remembered` the sides with memory.
+        Their links are Gaussian, unless `grids` tabulates them.
         """
         begin, lo, hi, model = stretch[[BEGIN, LO, HI, MODEL]]
         if self.mode == "DECODE" and self.series.missing is not None:
             ends, best_routes = self._unobserved_endings
             inside = slice(*np.searchsorted(ends, [begin, begin + len(own)]))
             own[ends[inside] - begin] += best_routes[inside]
-        careful = self.kernels.Careful(self.log_moves[model], side, own, self.mode == "DECODE")
+        kernel = self.kernels.GridCareful if grids else self.kernels.Careful
+        careful = kernel(self.log_moves[model], side, own, self.mode == "DECODE")
         memoryless = -1, 1, 1.0, link_table(0.0, np.zeros(2, np.int64)), np.zeros(1)
         for index, description in enumerate([*remembered, memoryless, memoryless][:2]):
             careful.set_side(index, *description)
+        if grids:
+            careful.set_grids(grids, self.mode == "SMOOTH")
         rows = self.rows[lo:hi] if len(self.rows) else np.empty((hi - lo, self.n_regimes))
         pairs = self.break_pairs[model]
         pairs[slice(*np.searchsorted(self.steps.breaks, [lo, hi]))] = 0
         steps = self.steps.breaks, self.steps.kinds, self.steps.gaps
         task = self.kernels.Mode[self.mode], self.accuracy
-        impossible = careful.run(steps, stretch, *task, *out, rows, self.path[lo:hi], pairs)
+        impossible = careful.run(
+            steps, stretch, *task, totals, seams, rows, self.path[lo:hi], pairs
+        )
         if impossible >= 0:
             raise ImpossibleDataError(
                 f"sample {self.series.times[impossible]} has a density of zero under the model"
@@ -139,3 +135,19 @@ class Recursion(ABC):
         first = np.zeros((len(lengths), 1, self.n_regimes))
         backward = chain.log_of(self.transition[0].T)
         return ends, chain.log_advance(first, backward, lengths, hard=True)[kinds, 0]
+
+
+class LanesRecursion(Recursion):
+    """A recursion that also has a scaled kernel, and derivatives."""
+
+    @abstractmethod
+    def run_fast(self, stretches: Ints, totals: Floats, seams: Floats) -> None:
+        """Fill `totals` and `seams` for several stretches, in lanes."""
+
+    @abstractmethod
+    def source_scores(self, sums: Floats, shows: Ints) -> Floats:
+        """Return the derivatives of each source of one column, as `Score.sources` holds them."""
+
+    def _lanes(self, kernel: Any, moves: Floats) -> Any:
+        task = self.kernels.Mode[self.mode], self.accuracy, self.rows, self.path, self.break_pairs
+        return kernel((*self.steps[:3], moves), task)

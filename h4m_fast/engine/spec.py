@@ -8,7 +8,8 @@ import numpy as np
 
 from h4m_fast import chain
 from h4m_fast.checks import Bools, Floats, Ints
-from h4m_fast.sources import LOG_SQRT_2PI, Source, first_coef
+from h4m_fast.numerics.dynamics import LOG_SQRT_2PI
+from h4m_fast.sources import Source, first_coef
 
 
 class Spec(NamedTuple):
@@ -24,6 +25,11 @@ class Spec(NamedTuple):
     def own_initial(self) -> bool:
         """Whether the first regime has probabilities of its own."""
         return self.initial is not self.stationary
+
+    @property
+    def closed_form(self) -> bool:
+        """Whether every source's densities have formulas."""
+        return all(source.closed_form for source in self.sources)
 
     @property
     def n_columns(self) -> int:

@@ -25,10 +25,11 @@ from h4m_fast.engine.recursion import (
     MARGIN,
     MODEL,
     TRUSTED,
+    LanesRecursion,
     Recursion,
 )
-from h4m_fast.engine.threads import run_jobs
 from h4m_fast.errors import ImpossibleDataError
+from h4m_fast.threads import run_jobs
 
 LOG_PROBABILITY, LOG_DOUBT, POSTERIOR = range(3)  # what a seam holds, as in lanes.pxi
 
@@ -76,7 +77,7 @@ def walk(recursion: Recursion, model: int = 0) -> tuple[float, Floats]:
         stretches = _recut(recursion, stretches, chosen, margins, table[:, CAREFUL] == 1)
 
 
-def walk_models(recursion: Recursion) -> tuple[Floats, Floats]:
+def walk_models(recursion: LanesRecursion) -> tuple[Floats, Floats]:
     """Like `walk`, for every model. On a short series each model gets a lane.
 
     A model under which the series is impossible gets minus infinity.
@@ -163,6 +164,7 @@ def _run_pending(recursion: Recursion, stretches: Stretches) -> None:
             for row in rows:
                 recursion.run_careful(table[row], totals[row], seams[row])
         else:
+            assert isinstance(recursion, LanesRecursion)
             results = totals[rows], seams[rows]
             recursion.run_fast(table[rows], *results)
             totals[rows], seams[rows] = results

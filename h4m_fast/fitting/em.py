@@ -15,8 +15,9 @@ from h4m_fast.fitting.penalty import Penalty
 from h4m_fast.fitting.radius import Ball, join
 from h4m_fast.fitting.structure import Structure
 from h4m_fast.model import Model
+from h4m_fast.numerics.dynamics import LOG_SQRT_2PI
 from h4m_fast.series import Series
-from h4m_fast.sources import LOG_SQRT_2PI, Normal
+from h4m_fast.sources import Normal
 
 RIDGE = 1e-13  # of a second moment: more than rounding can take from a scatter
 FLOOR = 1e-24  # of the data's scale: where an unpenalised variance stops running away

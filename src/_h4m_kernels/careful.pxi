@@ -4,7 +4,6 @@
 cdef double NEGLIGIBLE_MASS = 1e-20
 
 
-@cython.final
 cdef class Careful(CarefulForward):
     cdef:
         double[:, ::1] rows
@@ -20,6 +19,7 @@ cdef class Careful(CarefulForward):
         """Fill `rows` or `path` for the scored part. Return the first impossible sample, or -1."""
         cdef Py_ssize_t impossible, size = (self.steps + 1) * self.n_regimes
         cdef Py_ssize_t depth = min(self.steps, max(self.sides[0].reach, self.sides[1].reach)) + 2
+        cdef unsigned floating_point_state
         cdef bint goes_back = mode != LOGLIK and mode != FILTER
         self.totals, self.seams, self.rows, self.break_pairs = totals, seams, rows, break_pairs
         self.lo, self.hi = stretch[LO] - stretch[BEGIN] + 1, stretch[HI] - stretch[BEGIN] + 1
@@ -31,6 +31,7 @@ cdef class Careful(CarefulForward):
             self.entered_mass = self.weight_mass + size
             self.posterior = self.weight_mass + 2 * size
         with nogil:
+            floating_point_state = flush_subnormals()
             impossible = self.forward()
             if impossible < 0:
                 self.report_forward(1e4 * accuracy)
@@ -40,29 +41,34 @@ cdef class Careful(CarefulForward):
                     self.write_path(path)
                 elif mode != LOGLIK:
                     self.write_rows(mode)
+            restore_subnormals(floating_point_state)
         return impossible + stretch[BEGIN] if impossible >= 0 else -1
 
     cdef void backward(self, bint scores) noexcept nogil:
         cdef Py_ssize_t t, k, regimes = self.n_regimes, last = self.steps * self.n_regimes
-        cdef double* returned_mass = self.flow + 2 * regimes
         memcpy(self.weight_mass + last, self.weight + last, regimes * sizeof(double))
         share(self.weight_mass + last, regimes, 1, self.hard)
         for t in range(self.steps, 0, -1):
-            for k in range(regimes):
-                returned_mass[k] = 0
-            for k in range(regimes):
-                self.unstep(t, k, returned_mass, scores)
-            for k in range(regimes):
-                if self.sides[1 - self.side[k]].source < 0:
-                    self.weight_mass[(t - 1) * regimes + k] += returned_mass[k]
-                elif returned_mass[k] > NEGLIGIBLE_MASS:
-                    self.unscan(t, k, returned_mass[k], scores)
+            self.unstep_all(t, scores)
         for k in range(regimes):
             self.seams[0, POSTERIOR, k] = self.posterior[(self.lo - 1) * regimes + k]
             self.seams[1, POSTERIOR, k] = self.posterior[(self.hi - 1) * regimes + k]
 
-    cdef inline void unstep(self, Py_ssize_t t, Py_ssize_t k, double* returned_mass,
-                            bint scores) noexcept nogil:
+    cdef void unstep_all(self, Py_ssize_t t, bint scores) noexcept nogil:
+        cdef Py_ssize_t k, regimes = self.n_regimes
+        cdef double* returned_mass = self.flow + 2 * regimes
+        for k in range(regimes):
+            returned_mass[k] = 0
+        for k in range(regimes):
+            self.unstay(t, k, scores)
+            self.unenter(t, k, returned_mass, scores)
+        for k in range(regimes):
+            if self.sides[1 - self.side[k]].source < 0:
+                self.weight_mass[(t - 1) * regimes + k] += returned_mass[k]
+            elif returned_mass[k] > NEGLIGIBLE_MASS:
+                self.unscan(t, k, returned_mass[k], scores)
+
+    cdef inline void unstay(self, Py_ssize_t t, Py_ssize_t k, bint scores) noexcept nogil:
         cdef Py_ssize_t m, i, count, regimes = self.n_regimes, at = t * self.n_regimes + k
         cdef Py_ssize_t side = self.side[k]
         if self.weight_mass[at] > NEGLIGIBLE_MASS:
@@ -75,6 +81,11 @@ cdef class Careful(CarefulForward):
                 i = self.sides[side].members[m]
                 self.weight_mass[(t - 1) * regimes + i] += self.few[m]
                 self.count_pair(t, i, k, self.few[m], scores)
+
+    cdef inline void unenter(self, Py_ssize_t t, Py_ssize_t k, double* returned_mass,
+                             bint scores) noexcept nogil:
+        cdef Py_ssize_t m, i, count, regimes = self.n_regimes, at = t * self.n_regimes + k
+        cdef Py_ssize_t side = self.side[k]
         if self.entered_mass[at] > NEGLIGIBLE_MASS:
             count = self.list_arrivals(t, k, 1 - side, self.returned + t * regimes, 0)
             share(self.few, count, self.entered_mass[at], self.hard)

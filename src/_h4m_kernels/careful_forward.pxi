@@ -58,6 +58,7 @@ cdef class CarefulForward(Workspace):
         Side sides[2]
         Py_ssize_t n_regimes, steps, lo, hi
         bint hard
+        bint tabulated  # whether links come from the four methods below, not from a formula
         int64_t* clock
         Py_ssize_t* kind
         Py_ssize_t* mark
@@ -116,6 +117,19 @@ cdef class CarefulForward(Workspace):
         side.other_x = side.entered_block + self.steps
         side.block_tail = side.entered_block + 2 * self.steps
 
+    cdef double tabulated_stay(self, Py_ssize_t side, Py_ssize_t t) noexcept nogil:
+        """The log-density of the link from the last step."""
+
+    cdef double tabulated_return(self, Py_ssize_t t, Py_ssize_t k) noexcept nogil:
+        """The log-density of the hidden source showing now, given regime k at the last step."""
+
+    cdef double tabulated_link(self, Py_ssize_t side, Py_ssize_t s, Py_ssize_t t,
+                               double* bound) noexcept nogil:
+        """That of the link from s - 1 to t, and a bound on older ones. s falls from t - 1."""
+
+    cdef void update_tables(self, Py_ssize_t t) noexcept nogil:
+        """Take note of a finished step."""
+
     cdef void read_steps(self, Py_ssize_t begin, const int64_t[::1] breaks,
                          const int64_t[::1] kinds, const int64_t[::1] gaps) except *:
         """Set the clock. Where nothing is remembered (a gap of 0) it jumps out of reach."""
@@ -148,7 +162,7 @@ cdef class CarefulForward(Workspace):
             self.weight[k] = -INFINITY if k else 0
             self.remaining[k] = -INFINITY
         for t in range(1, self.steps + 1):
-            self.shift[t] = self.choose_shift(t)
+            self.shift[t] = 0 if self.tabulated else self.choose_shift(t)
             total = self.step(t)
             if not total > -INFINITY:
                 return t - 1
@@ -156,6 +170,8 @@ cdef class CarefulForward(Workspace):
             if total < WILD:  # so large that its rounding has left the weights off
                 memcpy(self.flow, self.weight + t * regimes, regimes * sizeof(double))
                 self.normalise(t, combine(self.flow, regimes, self.hard))
+            if self.tabulated and not self.hard:
+                self.update_tables(t)
             total += self.shift[t]
             if self.lo <= t < self.hi:  # compensated: one wild sample must not swamp the rest
                 updated = loglik + (total - lost)
@@ -210,7 +226,9 @@ cdef class CarefulForward(Workspace):
         for k in range(regimes):
             side = &self.sides[self.side[k]]
             self.staying[at + k] = self.own_at(t, k)
-            if side.source >= 0:
+            if side.source >= 0 and self.tabulated:
+                self.staying[at + k] += self.tabulated_stay(self.side[k], t)
+            elif side.source >= 0:
                 self.staying[at + k] += self.link_to_last(side, t, self.shift[t])
             self.entered[at + k] = self.own_at(t, k) + self.arriving(
                 t, k, 1 - self.side[k], self.returned + at)
@@ -245,12 +263,14 @@ cdef class CarefulForward(Workspace):
         cdef Py_ssize_t count
         if self.sides[1 - self.side[k]].source < 0:
             return self.weight[(t - 1) * self.n_regimes + k]
+        if self.tabulated and not self.hard:
+            return self.weight[(t - 1) * self.n_regimes + k] + self.tabulated_return(t, k)
         count = self.scan(t, k)
         return self.best if self.hard else combine(self.terms, count, False)
 
     cdef inline Py_ssize_t scan(self, Py_ssize_t t, Py_ssize_t k) noexcept nogil:
         """List the terms of leaving regime k at step t, newest first; return their number."""
-        if self.sides[self.side[k]].count == 1 and self.shift[t] == 0:
+        if self.sides[self.side[k]].count == 1 and self.shift[t] == 0 and not self.tabulated:
             return self.scan_alone(t, k)
         return self.scan_members(t, k)
 
@@ -307,7 +327,7 @@ cdef class CarefulForward(Workspace):
         cdef Py_ssize_t m, at, age, s = t - 1, count = self.sides[self.side[k]].count
         cdef double* terms = self.terms
         cdef double* tails = self.tails
-        cdef double link, rest, best = -INFINITY, slack = 0 if self.hard else NEGLIGIBLE
+        cdef double link, bound, rest, best = -INFINITY, slack = 0 if self.hard else NEGLIGIBLE
         cdef const double* start
         for m in range(count):
             tails[m] = 0 if members[m] == k else -INFINITY
@@ -316,14 +336,18 @@ cdef class CarefulForward(Workspace):
             age = self.age_of(hidden, s - 1, t)
             self.exhausted = age > hidden.reach
             start = self.weight if self.exhausted else self.entered
-            link = shifted_link(hidden, age, hidden.x[s - 1], hidden.x[t], self.shift[t])
+            if self.tabulated:
+                link = self.tabulated_link(1 - self.side[k], s, t, &bound)
+            else:
+                link = shifted_link(hidden, age, hidden.x[s - 1], hidden.x[t], self.shift[t])
+                bound = hidden.log_height[age] - self.shift[t]
             rest = -INFINITY
             for m in range(count):
                 terms[m] = start[at + members[m]] + tails[m] + link
                 best = max(best, terms[m])
                 rest = max(rest, self.weight[at + members[m]] + tails[m])
             terms += count
-            if self.exhausted or rest + hidden.log_height[age] - self.shift[t] + slack <= best:
+            if self.exhausted or rest + bound + slack <= best:
                 self.best = best
                 return terms - self.terms
             for m in range(count):

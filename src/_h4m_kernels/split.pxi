@@ -1,7 +1,8 @@
 # The split likelihood: a plan of merged regime paths, run across blocks.
 #
 # Whole blocks run in lanes, in plain probabilities. A block that is short, has a gap or
-# underflows runs through the same plan alone, in logarithms.
+# underflows runs through the same plan alone, in logarithms. So does every block, where the
+# densities come from a table.
 
 cdef enum:
     TILE = 4  # vectors of blocks for each operation of the plan, to hide its indexing
@@ -35,6 +36,7 @@ cdef class Split(Workspace):
         const double[:, ::1] sources
         const double[:, :, ::1] lags  # (source, age, column); age 0 is the stationary density
         const double[:, :, ::1] log_moves  # (axis above, skipped, from * K + to)
+        const double[:, :, ::1] log_links  # (source, age, sample), or None
         double[:, :, ::1] counts  # out, shaped like `log_moves`
         Py_ssize_t block, n_nodes
         bint gradient
@@ -60,11 +62,11 @@ cdef class Split(Workspace):
         double* node_mass
         double* terms
 
-    def __init__(self, plan, values, sources, lags, log_moves, bint gradient):
+    def __init__(self, plan, values, sources, lags, log_links, log_moves, bint gradient):
         self.edges, self.densities, self.first_edge, self.first_node = plan
         self.values, self.sources, self.lags, self.log_moves = values, sources, lags, log_moves
         self.block, self.n_nodes = self.first_node.shape[0] - 1, self.first_edge.shape[0] - 1
-        self.gradient = gradient
+        self.log_links, self.gradient = log_links, gradient
         self.x = self.vectors(self.sources.shape[0] * self.block * TILE)
         self.density = self.vectors(self.densities.shape[0] * TILE)
         self.density_mass = self.vectors(self.densities.shape[0] * TILE * gradient)
@@ -125,6 +127,9 @@ cdef class Split(Workspace):
             stop = min(hi, end - block + 1)
             if own_initial and start == bounds[sequence]:
                 self.run_alone(start, min(block, end - start), FROM_INITIAL)
+                start += block
+            while start < stop and self.log_links is not None:
+                self.run_alone(start, block, FROM_STATIONARY)
                 start += block
             while start < stop:
                 start = self.enqueue(start, stop)
@@ -290,6 +295,7 @@ cdef class Split(Workspace):
         way.axis = WITHIN_BLOCK if position else axis
         way.skipped = t - (self.seen[position - 1] + 1 if position else start)
         way.age = t - self.seen[previous] if previous >= 0 else 0
+        way.time = t
         way.z = self.standardised(way.source, t)
         way.x = self.standardised(way.source, t - way.age)
         return way
@@ -297,19 +303,23 @@ cdef class Split(Workspace):
     cdef inline double standardised(self, Py_ssize_t source, Py_ssize_t t) noexcept nogil:
         return (self.values[t] - self.sources[source, MEAN]) * self.sources[source, INVERSE_SD]
 
+    cdef inline double log_density(self, const Passage* way) noexcept nogil:
+        cdef double error = way.z - self.lags[way.source, way.age, RHO] * way.x
+        if self.log_links is not None:
+            return self.log_links[way.source, way.age, way.time]
+        return (self.log_heights[way.source * self.block + way.age]
+                - 0.5 * error * error / self.lags[way.source, way.age, VARIANCE])
+
     cdef Py_ssize_t list_edges(self, Py_ssize_t node, Py_ssize_t start,
                                Py_ssize_t axis) noexcept nogil:
         cdef Py_ssize_t edge, first = self.first_edge[node]
         cdef Passage way
-        cdef double error
         for edge in range(first, self.first_edge[node + 1]):
             way = self.passage(edge, start, axis)
-            error = way.z - self.lags[way.source, way.age, RHO] * way.x
             self.terms[edge - first] = (
                 self.log_node[self.edges[edge, PARENT]]
                 + self.log_moves[way.axis, way.skipped, self.edges[edge, MOVE]]
-                + self.log_heights[way.source * self.block + way.age]
-                - 0.5 * error * error / self.lags[way.source, way.age, VARIANCE])
+                + self.log_density(&way))
         return self.first_edge[node + 1] - first
 
     cdef void share_node(self, Py_ssize_t node, Py_ssize_t start, Py_ssize_t axis) noexcept nogil:
@@ -328,5 +338,5 @@ cdef class Split(Workspace):
 
 
 cdef struct Passage:  # an edge of the plan, placed on the samples of one block
-    Py_ssize_t source, axis, skipped, age
+    Py_ssize_t source, axis, skipped, age, time
     double x, z

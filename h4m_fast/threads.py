@@ -2,6 +2,7 @@
 
 import os
 from collections.abc import Callable, Sequence
+from threading import Event
 from typing import TypeVar
 
 Job = TypeVar("Job")
@@ -17,8 +18,10 @@ def thread_count() -> int:
     return min(cores, int(asked)) if asked.isdecimal() and int(asked) > 0 else cores
 
 
-def run_jobs(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]:
-    """Return each job's result, in order.
+def run_jobs(
+    work: Callable[[Job], Result], jobs: Sequence[Job], stop: Event | None = None
+) -> list[Result]:
+    """Return each job's result, in order. On an error or Ctrl-C, `stop` is set for long jobs to see.
 
     The pool lives for one call only, because a lasting one hangs in a child after `fork`.
     """
@@ -28,4 +31,8 @@ def run_jobs(work: Callable[[Job], Result], jobs: Sequence[Job]) -> list[Result]
     from concurrent.futures import ThreadPoolExecutor
 
     with ThreadPoolExecutor(threads) as pool:
-        return list(pool.map(work, jobs))
+        try:
+            return list(pool.map(work, jobs))
+        finally:
+            if stop:
+                stop.set()

@@ -1,0 +1,103 @@
+"""The split likelihood of any model: its densities may come from quadrature or Monte Carlo."""
+
+from collections.abc import Callable
+from functools import lru_cache
+
+import numpy as np
+
+from h4m_fast.checks import Floats
+from h4m_fast.engine import split
+from h4m_fast.engine.grid import quadratures
+from h4m_fast.engine.spec import Spec
+from h4m_fast.numerics.interpolation import Interpolant
+from h4m_fast.numerics.monte_carlo import MonteCarlo, batch_count, jackknife_error
+from h4m_fast.numerics.quadrature import Quadrature
+from h4m_fast.series import Series
+from h4m_fast.sources import Source
+
+Links = tuple[Floats, Callable[[int], Floats] | None]
+
+
+class SplitEvaluator:
+    """The split likelihood of one series, under one model after another.
+
+    The tables of the last `remembered` sources are kept. With `draws`, invariant densities are
+    simulated, from noise that depends only on `seed` and on the source's place in the model.
+    """
+
+    def __init__(
+        self, series: Series, block: int, draws: int | None, seed: int, remembered: int | None = 4
+    ) -> None:
+        self.series, self.block, self.draws, self.seed = (
+            series,
+            min(block, series.longest),
+            draws,
+            seed,
+        )
+        self._simulated = lru_cache(remembered)(self._simulate)
+        self._links = lru_cache(remembered)(self._tabulate)
+
+    def loglik(self, spec: Spec) -> float:
+        """Return the split log-likelihood."""
+        if spec.closed_form:
+            return split.loglik(spec, self.series, self.block)
+        return self._total(spec, self._all_links(spec, jackknife=False), 0)
+
+    def loglik_and_error(self, spec: Spec) -> tuple[float, float]:
+        """Return it with the Monte Carlo error of the whole sum, bias included."""
+        if spec.closed_form or self.draws is None:
+            return self.loglik(spec), 0.0
+        links = self._all_links(spec, jackknife=True)
+        total = self._total(spec, links, 0)
+        if total == -np.inf:
+            return total, 0.0
+        others = [self._total(spec, links, 1 + batch) for batch in range(batch_count(self.draws))]
+        return total, float(jackknife_error(total, np.array(others)))
+
+    def _all_links(self, spec: Spec, jackknife: bool) -> list[Links]:
+        split.plan_for(spec, self.series, self.block)  # refuses a huge block before the long work
+        grids = quadratures(spec.sources, self.series, every=False)
+        return [
+            self._links(at, source, tuple(grids[at].edges) if at in grids else (), jackknife)
+            for at, source in enumerate(spec.sources)
+        ]
+
+    def _total(self, spec: Spec, links: list[Links], which: int) -> float:
+        tables = np.array([table for table, _ in links])
+        for table, (_, invariant) in zip(tables, links, strict=True):
+            if which and invariant:
+                table[0, self.series.times] = invariant(which)
+        return split.tabulated_loglik(spec, self.series, tables)
+
+    def _simulate(self, index: int, source: Source) -> MonteCarlo:
+        assert self.draws is not None
+        return MonteCarlo(source._quadrature, self.draws, (self.seed, index))
+
+    def _tabulate(
+        self, index: int, source: Source, edges: tuple[float, ...], jackknife: bool
+    ) -> Links:
+        """Tabulate log-densities by age and sample. Age 0 is the invariant density."""
+        series, times, z = self.series, self.series.times, self.series.raw[:, 0]
+        table, link, invariant = np.zeros((self.block, series.n)), source._log_link, None
+        if not len(times):
+            return table, None
+        if source.closed_form:
+            table[0, times] = link(z[times], z[times], 0)
+        else:
+            grid = source._quadrature
+            grid = (
+                grid
+                if len(edges) == len(grid.edges)
+                else Quadrature(grid.dynamics, np.array(edges))
+            )
+            if self.draws is None:
+                invariant = Interpolant(lambda at: grid.log_density(at)[None], z[times], 1e-10)
+            else:
+                invariant = self._simulated(index, source).log_densities(z[times], jackknife)
+            table[0, times], link = invariant(0), grid.log_bridge
+        positions = (times - series.sequence_start(times)) % self.block
+        for age in range(1, self.block if source.order else 0):
+            later = times[positions >= age]
+            later = later[~np.isnan(z[later - age])]
+            table[age, later] = link(z[later - age], z[later], age)
+        return table, invariant

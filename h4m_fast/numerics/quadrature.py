@@ -1,0 +1,237 @@
+"""Solve for a source's invariant density on Gauss-Legendre nodes (Vandekerkhove, equation 6)."""
+
+from functools import cache, cached_property
+
+import numpy as np
+
+from h4m_fast import chain
+from h4m_fast.checks import Floats
+from h4m_fast.errors import SourceError
+from h4m_fast.numerics.breakpoints import breakpoints
+from h4m_fast.numerics.dynamics import VALUES_AT_ONCE, Dynamics, exponentiated, scaled_rows
+
+ORDER = 16  # nodes in a panel, as in careful_grid.pxi
+WIDTHS_PER_PANEL = 7.0  # of the noise
+RESOLVED = 2e-3  # a Legendre tail this small leaves about 1e-10 in the integral of a product
+TAIL_MASS = 1e-11
+FORGOTTEN = 1e-10
+# Panels are refined freely up to the first limit. Past it, only while probability is going astray,
+# because a density with a corner, such as Laplace's, is never resolved.
+USUAL_PANELS, MOST_PANELS = 20, 96
+BURN_IN, PILOT = 2000, 4000
+
+
+@cache
+def _rule() -> tuple[Floats, Floats, Floats]:
+    """Return nodes, weights, and the map from values to the last two Legendre coefficients."""
+    nodes, weights = np.polynomial.legendre.leggauss(ORDER)
+    return nodes, weights, np.linalg.inv(np.polynomial.legendre.legvander(nodes, ORDER - 1))[-2:].T
+
+
+class Quadrature:
+    """A source as a Markov chain on nodes.
+
+    Attributes
+    ----------
+    edges : ndarray of shape (panels + 1,)
+    nodes, weights, stationary : ndarray of shape (nodes,)
+    transition : ndarray of shape (nodes, nodes)
+    """
+
+    def __init__(self, dynamics: Dynamics, edges: Floats) -> None:
+        self.dynamics, self.edges = dynamics, edges
+        nodes, weights, _ = _rule()
+        halves = np.diff(edges)[:, None] / 2
+        self.nodes = (edges[:-1, None] + halves * (1 + nodes)).ravel()
+        self.weights = (halves * weights).ravel()
+        self._logs = dynamics.log_density(self.nodes[:, None], self.nodes)
+        self.transition, self.totals = self._as_probabilities(self._logs.copy())
+        self.stationary, self.memory = _settle(self.transition)
+
+    def _as_probabilities(self, logs: Floats) -> tuple[Floats, Floats]:
+        """Return a distribution over the nodes for each row of log-densities, and its integral."""
+        rows, tops = scaled_rows(logs)
+        rows[tops == -np.inf] = 1
+        rows *= self.weights
+        sums = rows.sum(axis=1)
+        rows /= sums[:, None]
+        return rows, sums * np.exp(tops)
+
+    @property
+    def mean(self) -> float:
+        """The stationary mean."""
+        return float(self.stationary @ self.nodes)
+
+    @property
+    def variance(self) -> float:
+        """The stationary variance."""
+        return float(self.stationary @ (self.nodes - self.mean) ** 2)
+
+    @cached_property
+    def core(self) -> tuple[float, float]:
+        """The range in which the invariant density is not touched by where the nodes end."""
+        inside = self.nodes[
+            (self.stationary.cumsum() > 1e-8) & (self.stationary[::-1].cumsum()[::-1] > 1e-8)
+        ]
+        ends = self.edges[[0, -1]] == self.dynamics.support
+        return -np.inf if ends[0] else inside[0], np.inf if ends[1] else inside[-1]
+
+    def draw(self, uniform: float) -> float:
+        """Return a quantile of the stationary distribution, continuous in the parameters."""
+        return float(np.interp(uniform, self.stationary.cumsum() - self.stationary / 2, self.nodes))
+
+    def power(self, steps: int) -> Floats:
+        """Return the transition matrix of several steps."""
+        return np.linalg.matrix_power(self.transition, min(steps, self.memory))
+
+    def opening(self, x: Floats) -> Floats:
+        """Return the distribution over the nodes one step after each x."""
+        return self._as_probabilities(self.dynamics.log_density(x[:, None], self.nodes))[0]
+
+    def closing(self, z: Floats) -> tuple[Floats, Floats]:
+        """Return each z's density one step after each node, scaled, and the log of the scale."""
+        return scaled_rows(self.dynamics.log_density(self.nodes, z[:, None]))
+
+    def log_density(self, z: Floats) -> Floats:
+        """Return the log of the invariant density."""
+        logs = np.empty(len(z))
+        for part in self._parts(len(z)):
+            rows, tops = self.closing(z[part])
+            logs[part] = chain.log_of(rows @ self.stationary) + tops
+        return logs
+
+    def log_bridge(self, x: Floats, z: Floats, steps: int) -> Floats:
+        """Return the log-density of each z, some steps after its x."""
+        if steps == 1:
+            return self.dynamics.log_density(x, z)
+        logs, between = np.empty(len(z)), self.power(steps - 2)
+        for part in self._parts(len(z)):
+            rows, tops = self.closing(z[part])
+            reached = self.opening(x[part]) @ between if steps > 2 else self.opening(x[part])
+            logs[part] = chain.log_of(np.einsum("tj,tj->t", reached, rows)) + tops
+        return logs
+
+    def _parts(self, count: int) -> list[slice]:
+        size = 2 * VALUES_AT_ONCE // len(self.nodes)
+        return [slice(lo, lo + size) for lo in range(0, count, size)]
+
+    def covering(self, low: float, high: float) -> "Quadrature":
+        """Return a quadrature whose nodes reach past samples far in the tails, or this one."""
+        edges, pad = self.edges, (self.edges[-1] - self.edges[0]) / 8
+        low, high = np.clip([low - pad, high + pad], *self.dynamics.support)
+        if edges[0] <= low and high <= edges[-1]:
+            return self
+        room = max(0, (MOST_PANELS // 2 - len(edges)) // 2)
+        widths = np.diff(edges)[[0, -1]]
+        counts = np.minimum(np.ceil([edges[0] - low, high - edges[-1]] / widths).clip(0), room)
+        below, above = (
+            width * np.arange(1, count + 1) for width, count in zip(widths, counts, strict=True)
+        )
+        wider = np.concatenate([edges[0] - below, edges, edges[-1] + above])
+        return Quadrature(self.dynamics, np.unique(wider.clip(*self.dynamics.support)))
+
+    def astray(self) -> float:
+        """Return the mean error in the integral of one step's density."""
+        return float(self.stationary @ np.abs(self.totals - 1))
+
+    def better_edges(self) -> Floats:
+        """Extend the ends that still hold mass, and halve the panels that are not resolved."""
+        edges, widths = self.edges, np.diff(self.edges)
+        mass = self.stationary.reshape(-1, ORDER).sum(axis=1)
+        outermost = (self.stationary / self.weights)[[0, -1]] * widths[[0, -1]]
+        ends = (edges[[0, -1]] + [-1.5, 1.5] * widths[[0, -1]])[outermost > TAIL_MASS]
+        tails = np.maximum(*(_tails(logs) for logs in (self._logs, self._logs.T)))
+        unresolved = np.flatnonzero((tails > RESOLVED) & (widths > 1e-9 * np.ptp(edges)))
+        room = max(USUAL_PANELS - len(widths), 2 * (self.astray() > 1e-3 or tails.max() > 0.3))
+        worst = unresolved[np.argsort(-(tails * np.sqrt(mass))[unresolved])[:room]]
+        added = np.append(ends.clip(*self.dynamics.support), edges[worst] + widths[worst] / 2)
+        return np.union1d(edges, added)
+
+
+def _tails(logs: Floats) -> Floats:
+    """Return, by panel, the largest Legendre tail of a row that peaks inside the nodes."""
+    rows = logs[::3]
+    peaks = rows.argmax(axis=1)
+    rows = rows[(peaks > 0) & (peaks < rows.shape[1] - 1) & (rows.max(axis=1) > logs.max() - 15)]
+    values = exponentiated(rows - rows.max(axis=1, keepdims=True)).reshape(
+        len(rows), len(logs) // ORDER, ORDER
+    )
+    return np.abs(values @ _rule()[2]).max(axis=(0, 2), initial=0)
+
+
+def _settle(transition: Floats) -> tuple[Floats, int]:
+    """Return the stationary distribution, and the steps that it takes to forget the start.
+
+    Squaring never subtracts, so the tails keep their relative accuracy.
+    """
+    power, steps = transition, 1
+    while (spread := np.ptp(power, axis=0).sum()) > 1e-4 and steps < 2**40:
+        power = power @ power
+        power *= (power > 1e-150) / power.sum(axis=1, keepdims=True)  # subnormals are slow
+        steps *= 2
+    shares = power.mean(axis=0) @ power @ power @ power @ transition
+    factor = np.log(FORGOTTEN) / np.log(np.clip(spread, 1e-300, 0.5))
+    return shares / shares.sum(), int(steps * factor) + 2
+
+
+def solve(dynamics: Dynamics) -> Quadrature:
+    """Choose the nodes for a source, and check that it is stationary and has a density."""
+    edges = _first_edges(dynamics)
+    quadrature = Quadrature(dynamics, edges)
+    while len(quadrature.edges) < len(edges := quadrature.better_edges()) <= MOST_PANELS:
+        quadrature = Quadrature(dynamics, edges)
+    if quadrature.astray() > 0.01:
+        raise SourceError(
+            f"the density of {dynamics.density} does not integrate to 1 over the next value, but "
+            f"to about {quadrature.stationary @ quadrature.totals:.3g}"
+        )
+    if len(edges) > MOST_PANELS and quadrature.stationary[[0, -1]].max() > 1e-7:
+        raise _unsettled(dynamics)
+    return quadrature
+
+
+def _first_edges(dynamics: Dynamics) -> Floats:
+    """Lay even panels between the breakpoints, over the range of a short simulation."""
+    draws = np.empty(BURN_IN + PILOT)
+    dynamics.simulate(dynamics.start, np.random.default_rng(0), draws)
+    sane = np.abs(draws) < 1e100
+    before = np.append(dynamics.start, draws[: len(draws) if sane.all() else sane.argmin()])
+    dynamics.log_density(before, before)  # a fault in the functions explains more than its effect
+    require_sane(dynamics, draws)
+    draws = draws[BURN_IN:]
+    x = draws - draws.mean()
+    noise = 1.25 * np.abs(x[1:] - x[:-1] * (x[1:] @ x[:-1]) / (x @ x + 1e-300)).mean()
+    if not noise > 1e-14 * np.abs(draws).max():
+        raise SourceError(f"the chain of {dynamics.mover} does not vary, so it has no density")
+    ordered = np.sort(draws)
+    low, high = ordered[[PILOT // 100, -PILOT // 100]]
+    low, high = np.clip([2.25 * low - 1.25 * high, 2.25 * high - 1.25 * low], *dynamics.support)
+    if high - low > MOST_PANELS * WIDTHS_PER_PANEL * noise:
+        raise _unsettled(dynamics)
+    cuts = breakpoints(dynamics, low, high, ordered[[PILOT // 5, 2 * PILOT // 3]])
+    stops = np.concatenate([[low], cuts, [high]])
+    counts = np.ceil(np.diff(stops) / (WIDTHS_PER_PANEL * noise)).astype(int)
+    pieces = [
+        np.linspace(*piece[:2], piece[2] + 1)
+        for piece in zip(stops, stops[1:], counts, strict=False)
+    ]
+    return np.unique(np.concatenate(pieces))
+
+
+def require_sane(dynamics: Dynamics, draws: Floats) -> None:
+    """Refuse a chain that has run away, or has left its support."""
+    low, high = draws.min(), draws.max()
+    if not -1e100 < low <= high < 1e100:
+        wild = draws[(np.abs(draws) < 1e100).argmin()]
+        raise SourceError(f"the chain of {dynamics.mover} diverges: it reached {wild:g}")
+    if low < dynamics.support[0] or high > dynamics.support[1]:
+        raise SourceError(
+            f"{dynamics.mover} returned a value outside the support {dynamics.support}"
+        )
+
+
+def _unsettled(dynamics: Dynamics) -> SourceError:
+    return SourceError(
+        f"the chain of {dynamics.mover} diverges, or wanders over more than "
+        f"{MOST_PANELS * WIDTHS_PER_PANEL:.0f} widths of its noise"
+    )
