@@ -20,6 +20,7 @@ from numpy.testing import assert_allclose
 from scipy.optimize import minimize
 from scipy.special import expit, logsumexp
 from scipy.stats import multivariate_normal, norm
+from user_sources import as_markov, as_nonlinear, gamma_ar, rewritten
 
 import h4m_fast as h4m
 from h4m_fast import reference
@@ -85,6 +86,60 @@ def test_split_loglik_adds_up_enumerated_blocks(name, block):
         for at in range(0, len(part), block)
     )
     assert_allclose(reference.split_loglik(model, z, lengths, block=block), expected, rtol=1e-13)
+
+
+@pytest.mark.parametrize("write", [as_nonlinear, as_markov])
+def test_ergodic_average_is_the_mean_of_the_transition_densities(write, monkeypatch):
+    monkeypatch.setattr(reference.monte_carlo, "VALUES_AT_ONCE", 64)  # so that there are pieces
+    source, points = write(h4m.AR(0.5, 1.0, 4.0)), np.linspace(-20, 20, 12).reshape(3, 4)
+    for draws in (rng_for("terms").normal(size=size) for size in (1, 20, 150)):
+        expected = norm.pdf(points[..., None], 0.5 * draws + 1.0, 2.0).mean(axis=-1)
+        assert_allclose(reference.ergodic_average(source, draws, points), expected, rtol=1e-13)
+
+
+def test_ergodic_average_is_zero_outside_the_support():
+    assert reference.ergodic_average(gamma_ar(), [1.0, 2.0], [-1.0, 0.0]).tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("write", [as_nonlinear, as_markov])
+def test_a_simulated_chain_has_forgotten_its_start_and_has_the_right_law(write):
+    source = write(ar(0.6, 3.0, 2.0)).replace({"c": 400.0})  # now it starts 500 widths away
+    x = reference.simulate_chain(source, 20_000, 0)
+    assert x.shape == (20_000,)
+    assert_allclose([x.mean(), x.std()], [1000.0, 2.0], atol=0.12, rtol=0)  # 4 standard errors
+    assert_allclose(np.corrcoef(x[1:], x[:-1])[0, 1], 0.6, atol=0.025)
+
+
+@pytest.mark.parametrize(("write", "block"), [(as_nonlinear, 2), (as_nonlinear, 5), (as_markov, 3)])
+def test_simulated_split_loglik_is_exact_given_exact_invariant_densities(write, block, monkeypatch):
+    model, lengths = MODELS["shared source" if block < 5 else "given initial"], [11, 1, 6]
+    z, _ = simulate(model, sum(lengths), rng_for("bridges"))
+    z[[0, 4, 6, 7, 17]] = np.nan
+
+    def invariant(source, chain, points):
+        a, c, sd = source.params.values()
+        return norm.pdf(points, c / (1 - a), sd / np.sqrt(1 - a**2))
+
+    monkeypatch.setattr(reference.monte_carlo, "ergodic_average", invariant)
+    found = reference.split_loglik(
+        rewritten(model, write), z, lengths, block=block, draws=1000, random_state=0
+    )
+    assert_allclose(found, reference.split_loglik(model, z, lengths, block=block), rtol=1e-10)
+
+
+def test_simulated_split_loglik_scatters_about_the_closed_form():
+    model = MODELS["AR and Normal"]
+    z, _ = simulate(model, 40, rng_for("scatter"))
+    found = [
+        reference.split_loglik(rewritten(model), z, draws=5000, random_state=i) for i in range(10)
+    ]
+    assert 0 < np.std(found) < 1
+    assert abs(np.mean(found) - reference.split_loglik(model, z)) < 4 * np.std(found) / 3
+
+
+def test_a_source_with_functions_needs_draws():
+    with pytest.raises(ValueError, match="give draws"):
+        reference.split_loglik(rewritten(MODELS["two AR"]), [0.0, 1.0])
 
 
 def test_a_far_sample_does_not_round_away_the_past():

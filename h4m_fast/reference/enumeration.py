@@ -10,6 +10,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -21,6 +22,8 @@ if TYPE_CHECKING:
     from ..model import Model
 
 Integers = NDArray[np.intp]
+# A source's log density (B,) of B columns of its values (k, B), given the (k,) lag before each row.
+Law = Callable[[Floats, Floats], Floats]
 
 
 def enumerate_paths(model: Model, z: ArrayLike) -> tuple[Integers, Floats]:
@@ -74,59 +77,12 @@ def path_logprob(
         regimes = part.astype(np.intp)
         terms.append(log(model.initial)[regimes[0]])
         if series.ndim == 1:
-            terms.append(_given_first_regime(model, series[:, None], regimes)[0])
+            laws = [gaussian_law(source) for source in model.sources]
+            terms.append(given_first_regime(model, laws, series[:, None], regimes)[0])
         else:  # sources of several columns are i.i.d.
             terms.append(_moves(model, regimes))
             terms.extend(stationary_log_densities(model, series)[np.arange(len(series)), regimes])
     return math.fsum(terms)
-
-
-def split_loglik(
-    model: Model, z: ArrayLike, lengths: ArrayLike | None = None, *, block: int = 2
-) -> float:
-    """Compute the split log-likelihood, which treats consecutive blocks as independent.
-
-    The first block of each sequence starts from `model.initial`, and the others from
-    `model.stationary`. A last, shorter block is scored too. The cost is O(n K**block).
-
-    Parameters
-    ----------
-    model : Model
-        K regimes, with any number of Normal and AR(1) sources.
-    z : array_like of shape (n,)
-        The series. NaN is an unobserved sample, and takes its place in a block.
-    lengths : array_like of int, optional
-        Lengths of the independent sequences that make up `z`.
-    block : int, default 2
-        Samples per block.
-
-    Returns
-    -------
-    float
-        The sum of the blocks' log densities.
-    """
-    if block < 1:
-        raise ValueError(f"block must be at least 1, got {block}")
-    parts = sequences(z, lengths)
-    block = min(block, max(map(len, parts)))
-    # Unobserved samples at its end leave a short block's density unchanged.
-    padded = [np.append(part, np.full(-len(part) % block, np.nan)) for part in parts]
-    blocks = np.concatenate(padded).reshape(-1, block)
-    is_first = np.concatenate([np.arange(len(part) // block) == 0 for part in padded])
-    start = np.where(is_first, log(model.initial)[:, None], log(model.stationary)[:, None])
-
-    total = 0.0
-    while len(blocks):
-        # Blocks with the same gaps have the same lags along a path, so they go together.
-        alike = (np.isnan(blocks) == np.isnan(blocks[0])).all(axis=1)
-        columns, first = blocks[alike].T.copy(), start[:, alike]
-        density = np.full(alike.sum(), -np.inf)
-        for path in itertools.product(range(len(start)), repeat=block):
-            joint = first[path[0]] + _given_first_regime(model, columns, np.array(path))
-            density = np.logaddexp(density, joint)
-        total += density.sum()
-        blocks, start = blocks[~alike], start[:, ~alike]
-    return float(total)
 
 
 def _moves(model: Model, path: Integers) -> float:
@@ -134,20 +90,27 @@ def _moves(model: Model, path: Integers) -> float:
     return float(log(model.transition)[path[:-1], path[1:]].sum())
 
 
-def _given_first_regime(model: Model, z: Floats, path: Integers) -> Floats:
+def given_first_regime(model: Model, laws: Sequence[Law], z: Floats, path: Integers) -> Floats:
     """Return log p(path, column | path[0]) for the columns of z (n, B), which share their gaps."""
     total = np.full(z.shape[1], _moves(model, path))
     shown = np.where(np.isnan(z[:, 0]), -1, np.asarray(model.shows)[path])
-    for index, source in enumerate(model.sources):
+    for index, law in enumerate(laws):
         times = np.flatnonzero(shown == index)
-        lags = times - np.append(-np.inf, times[:-1])
-        decay, variance = law_after(source, lags[:, None])
-        centred = z[times] - source.mean
-        # The first row wraps around to the last, but its decay is 0.
-        previous = centred[np.arange(len(times)) - 1]
-        residual = centred - decay * previous
-        total -= 0.5 * (np.log(2 * np.pi * variance) + residual**2 / variance).sum(axis=0)
+        total += law(z[times], times - np.append(-np.inf, times[:-1]))
     return total
+
+
+def gaussian_law(source: Any) -> Law:
+    """Return the law of a Normal or AR(1) source."""
+
+    def law(values: Floats, lags: Floats) -> Floats:
+        decay, variance = law_after(source, lags[:, None])
+        centred = values - source.mean
+        # The first row wraps around to the last, but its decay is 0.
+        residual = centred - decay * centred[np.arange(len(lags)) - 1]
+        return -0.5 * (np.log(2 * np.pi * variance) + residual**2 / variance).sum(axis=0)
+
+    return law
 
 
 def coefficient(source: Any) -> float:
