@@ -85,8 +85,8 @@ def simulated_law(source: Any, z: Floats, draws: int | None, rng: np.random.Gene
     invariant = log(ergodic_average(source, chain, points))
 
     low, high = points.min(initial=chain.min()), points.max(initial=chain.max())
-    reach = np.clip([1.5 * low - 0.5 * high, 1.5 * high - 0.5 * low], *_support(source))
-    edges, width = np.linspace(*reach, BRIDGE_NODES + 1, retstep=True)
+    low, high = np.clip([1.5 * low - 0.5 * high, 1.5 * high - 0.5 * low], *_support(source))
+    edges, width = np.linspace(low, high, BRIDGE_NODES + 1, retstep=True)
     nodes = edges[1:] - width / 2
 
     def to_nodes(x: Floats) -> Floats:
