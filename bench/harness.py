@@ -75,6 +75,7 @@ class Contender:
 
     Where the call does several `units` of work, such as EM passes, the time of one counts.
     `overhead` is then the same call without them, and its time is taken off first.
+    A fraction of a unit extrapolates from a smaller run.
     A slow contender can be timed at most `repeats` times.
     """
 
@@ -83,7 +84,7 @@ class Contender:
     check: Callable[[Any], bool]
     threads: int = 1
     note: str = ""
-    units: int = 1
+    units: float = 1
     overhead: Callable[[], Any] | None = None
     repeats: int = MAX_ROUNDS
 

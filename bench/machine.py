@@ -14,6 +14,8 @@ _PACKAGES = (
     "h4m-fast",
     "numpy",
     "scipy",
+    "numba",
+    "finufft",
     "statsmodels",
     "hmmlearn",
     "scikit-learn",

@@ -93,6 +93,11 @@ def test_a_pass_is_timed_without_its_overhead(track):
     assert race(ours, theirs, faster=5).seconds == {"a": 2, "b": 10}
 
 
+def test_a_fraction_of_the_work_is_extrapolated(track):
+    theirs = replace(track.runner("b", 7), units=0.25, overhead=track.runner("set-up", 2).call)
+    assert race(track.runner("a", 1), theirs, faster=5).seconds == {"a": 1, "b": 20}
+
+
 def test_a_time_lost_in_the_overhead_is_a_miss(track):
     ours = replace(track.runner("a", 5), overhead=track.runner("set-up", 5).call)
     assert race(ours, track.runner("b", 50), faster=5).status == "MISS"

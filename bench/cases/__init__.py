@@ -1,6 +1,16 @@
 """The cases by name, in the order in which they run. One module holds each topic."""
 
-from bench.cases import fitting, hmm_optima, hmm_speed, inference, recordings, study, system
+from bench.cases import (
+    fitting,
+    hmm_optima,
+    hmm_speed,
+    inference,
+    monte_carlo_error,
+    monte_carlo_speed,
+    recordings,
+    study,
+    system,
+)
 from bench.harness import Case
 
 CASES: dict[str, Case] = {
@@ -30,4 +40,12 @@ CASES: dict[str, Case] = {
     "hmm-hard": hmm_optima.hard_problems,
     "hmm-published": hmm_optima.published,
     "hmm-channel": hmm_optima.channel,
+    "mc-direct": monte_carlo_speed.direct,
+    "mc-fast": monte_carlo_speed.fast,
+    "mc-split": monte_carlo_speed.split,
+    "mc-memory": monte_carlo_speed.memory,
+    "mc-first": monte_carlo_speed.first_result,
+    "mc-rate": monte_carlo_error.rate,
+    "mc-coverage": monte_carlo_error.coverage,
+    "mc-few": monte_carlo_error.few_draws,
 }

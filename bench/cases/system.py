@@ -25,9 +25,10 @@ def threads(quick: bool) -> Iterator[Result]:
 
 def import_time(quick: bool) -> Iterator[Result]:
     """Importing the package against importing NumPy, each in a new process."""
-    yield race(_importing("h4m_fast"), _importing("numpy"), slower=2)
+    yield race(importing("h4m_fast"), importing("numpy"), slower=2)
 
 
-def _importing(module: str) -> Contender:
+def importing(module: str) -> Contender:
+    """Time a new process that imports a module."""
     command = [sys.executable, "-c", f"import {module}"]
     return Contender(f"import {module}", lambda: subprocess.call(command), lambda code: code == 0)

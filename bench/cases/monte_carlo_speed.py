@@ -1,0 +1,145 @@
+"""The speed and the memory of the Monte Carlo estimator, for sources that users write."""
+
+from __future__ import annotations
+
+import subprocess
+import sys
+from collections.abc import Callable, Iterator
+from functools import partial
+from pathlib import Path
+from time import perf_counter
+
+import numpy as np
+
+import h4m_fast as h4m
+from bench import user_sources
+from bench.cases.system import importing
+from bench.data import paper_series
+from bench.harness import (
+    Contender,
+    Result,
+    Target,
+    UnavailableError,
+    WrongAnswerError,
+    close,
+    judge,
+    race,
+)
+from bench.peers import monte_carlo as peers
+from h4m_fast import reference
+
+SOURCES = {"linear": user_sources.linear, "threshold": user_sources.threshold}
+PEAK = (2 * np.pi) ** -0.5  # the linear source's invariant density at 0
+MEMORY_FILE = Path("/proc/self/status")  # getrusage would count the parent's peak as the child's
+
+
+def direct(quick: bool) -> Iterator[Result]:
+    """Direct ergodic average against NumPy broadcasting in cache-sized pieces, per term."""
+    source = user_sources.threshold()
+    chain, points = source.sample(8192, 0), source.sample(200 if quick else 20_000, 1)
+    ours = _average("direct average", source, chain, points, "direct")
+    plain = partial(reference.ergodic_average, source, chain)
+    numpy = Contender(
+        "NumPy",
+        lambda: plain(points),
+        ours.check,
+        note="the reference, without the time of its Python calls to mean_fn and sd_fn",
+        overhead=lambda: plain(points[:0]),
+    )
+    yield race(ours, numpy, faster=5, n=len(chain) * len(points))
+
+
+def fast(quick: bool) -> Iterator[Result]:
+    """Fast ergodic average against finufft, with as many points as draws and a constant noise."""
+    for name, make in SOURCES.items():
+        source, n = make(), 20_000 if quick else 1_000_000
+        chain, points = source.sample(n, 0), source.sample(n, 1)
+        ours = _average(f"fast average, {name}", source, chain, points, "fast")
+        finufft = Contender(
+            "finufft",
+            partial(peers.finufft_average, source, chain, points),
+            _average_check(source, chain, points, rtol=0, atol=1e-10),
+            note="types 1 then 2, eps 1e-12: its error is absolute, and ours is relative",
+        )
+        yield race(ours, finufft, faster=3, n=n)
+
+
+def split(quick: bool) -> Iterator[Result]:
+    """Simulated split likelihood, block 2, against its chains alone and against the reference."""
+    n, draws = (2_000, 100_000) if quick else (100_000, 10_000_000)
+    closed, z = paper_series(n)
+    model, expected = user_sources.rewritten(closed), closed.split_loglik(z)
+    _, stderr = model.split_loglik(z, draws=draws, random_state=0, return_stderr=True)
+    ours = Contender(
+        f"split_loglik, n = {n:,}, {draws:,} draws",
+        # New sources each time, so that nothing but their compiled code is reused.
+        lambda: user_sources.rewritten(closed).split_loglik(z, draws=draws, random_state=0),
+        lambda total: close(total, expected, 4 * stderr),
+    )
+    yield race(ours, peers.numba_chains(model, draws), slower=2)
+
+    head, few = z[: n // 20], 16_384
+    small = partial(reference.split_loglik, model, draws=few, random_state=0)
+    extrapolated = Contender(
+        "the reference (extrapolated)",
+        lambda: small(head),
+        lambda total: close(total, closed.split_loglik(head), 0.05 * len(head)),
+        note=f"extrapolated from n = {len(head):,} and {few:,} draws, in proportion to their "
+        "product, without the time of its simulation",
+        units=len(head) * few / (n * draws),
+        overhead=lambda: small(head[:2]),
+    )
+    yield race(ours, extrapolated, faster=10_000)
+
+
+def memory(quick: bool) -> Iterator[Result]:
+    """Peak memory of a new process that simulates 1e9 draws."""
+    if not MEMORY_FILE.exists():
+        raise UnavailableError("needs Linux")
+    draws, start = 10**6 if quick else 10**9, perf_counter()
+    value, *status = _in_a_new_process(draws, f"print(open('{MEMORY_FILE}').read())")
+    if not close(float(value), PEAK, 5 / draws**0.5):
+        raise WrongAnswerError("invariant_density gave a wrong answer")
+    yield judge(
+        f"invariant_density, {draws:,} draws",
+        int(status[status.index("VmHWM:") + 1]) * 1024 / 1e6,
+        Target(at_most=300),
+        f"the whole process took {perf_counter() - start:.1f} s",
+        unit=" MB",
+    )
+
+
+def first_result(quick: bool) -> Iterator[Result]:
+    """A new source's first result, compiling included, against importing Numba."""
+    ours = Contender(
+        "import, compile and simulate",
+        lambda: float(_in_a_new_process(100_000)[0]),
+        lambda value: close(value, PEAK, 0.02),
+    )
+    yield race(ours, importing("numba"), slower=10)
+
+
+def _in_a_new_process(draws: int, then: str = "") -> list[str]:
+    """Return the words printed: first the linear source's simulated density at 0."""
+    code = (
+        "from bench.user_sources import linear\n"
+        f"print(linear().invariant_density([0.0], draws={draws}, random_state=0)[0])\n{then}"
+    )
+    root = Path(__file__).resolve().parents[2]
+    return subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).split()
+
+
+def _average(
+    name: str, source: h4m.NonlinearAR, chain: np.ndarray, points: np.ndarray, method: str
+) -> Contender:
+    call = partial(h4m.ergodic_average, source, chain, points, method=method)
+    return Contender(name, call, _average_check(source, chain, points, rtol=1e-9, atol=0))
+
+
+def _average_check(
+    source: h4m.NonlinearAR, chain: np.ndarray, points: np.ndarray, rtol: float, atol: float
+) -> Callable[[np.ndarray], bool]:
+    """Compare with the reference at a few of the points, the two outermost among them."""
+    chosen = [*range(30), points.argmin(), points.argmax()]
+    expected = reference.ergodic_average(source, chain, points[chosen])
+    return lambda found: np.allclose(found[chosen], expected, rtol, atol)
