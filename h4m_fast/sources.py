@@ -182,9 +182,9 @@ class Source(Value):
         reach = 5.6 * math.sqrt(self.stationary_variance)
         return self.mean - reach, self.mean + reach
 
-    def _log_link(self, x: Floats, z: Floats, age: int) -> Floats:
-        """Return the closed-form log-density of z, `age` steps after x; 0 means that x is unknown."""
-        rho, fraction = link_table(first_coef(self), np.array([age]))[0, :2]
+    def _log_link(self, x: Floats, z: Floats, steps: int) -> Floats:
+        """Return the closed-form log-density of z, some steps after x; 0 means that x is unknown."""
+        rho, fraction = link_table(first_coef(self), np.array([steps]))[0, :2]
         variance = fraction * self.stationary_variance
         with np.errstate(over="ignore"):
             squares = (z - self.mean - rho * (x - self.mean)) ** 2

@@ -121,6 +121,63 @@ def test_finds_a_rare_regime_and_regimes_that_differ_in_spread():
     assert_allclose(np.sqrt(fit.covars_.ravel()), [0.7, 1, 2.5], atol=0.3)
 
 
+@pytest.mark.parametrize("estimator", ESTIMATORS)
+def test_clusters_in_one_column_of_many_or_across_a_correlation(estimator):
+    rng, first = rng_for("columns"), np.arange(3000) % 2 == 0
+    many = rng.normal(size=(3000, 30)) + 8 * np.outer(first, np.arange(30) == 3)
+    thin = rng.multivariate_normal([0, 0], [[1, 0.99], [0.99, 1]], 3000) + np.outer(
+        first, [0.5, -0.5]
+    )
+    for z, kind in [(many, "full"), (many, "diag"), (thin, "tied")]:
+        labels = estimator(covariance_type=kind).fit(z).predict(z)
+        assert abs((labels == first).mean() - 0.5) > 0.495
+
+
+def test_a_rare_distant_cluster_in_a_long_mixture():
+    z = rng_for("distant").normal(size=(200_060, 2))
+    z[:100_000, 0] += 5
+    z[-60:] += [10, -20]
+    assert_allclose(h4m.GaussianMixture(3).fit(z).means_, [[0, 0], [5, 0], [10, -20]], atol=0.5)
+
+
+LONG_STAGES = np.eye(4) * 0.9999 + np.eye(4, k=1) * 1e-4 + np.diag([0, 0, 0, 1e-4])
+BETWEEN = [[0.99, 0.00998, 2e-5], [0.01, 0.99, 0], [0.02, 0, 0.98]]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize(
+    ("truth", "allowed"),
+    [
+        (h4m.Model([h4m.Normal(0, 1), h4m.Normal(5, 1), h4m.Normal(2.5, 0.1)], BETWEEN), None),
+        (h4m.Model([h4m.Normal(0, 1), h4m.Normal(0.2, 1)], chain(2e-4)), None),
+        (
+            h4m.Model(list(map(h4m.Normal, [4, 0, 6, 2])), LONG_STAGES, initial=[1, 0, 0, 0]),
+            LONG_STAGES > 0,
+        ),
+    ],
+    ids=["rare between two levels", "weak and sticky", "long stages"],
+)
+def test_structure_that_an_excerpt_hardly_shows(truth, allowed, seed):
+    z = truth.sample(100_000, random_state=seed)[0]
+    assert h4m.GaussianHMM(len(truth.sources), allowed=allowed).fit(z).loglik_ > truth.loglik(z)
+
+
+def test_a_wide_radius_changes_nothing_under_constraints():
+    truth = h4m.Model(
+        list(map(h4m.Normal, [6, 0, 3])), 0.9 * np.eye(3) + 0.1 * np.roll(np.eye(3), 1, 1)
+    )
+    z, options = truth.sample(3000, random_state=0)[0], {"init": truth, "fixed": {"mean[0]": 6}}
+    assert (
+        h4m.GaussianHMM(radius=0.5, **options).fit(z).model_
+        == h4m.GaussianHMM(**options).fit(z).model_
+    )
+
+
+def test_equal_weights():
+    fit = h4m.GaussianMixture(shared=[("weight[0]", "weight[1]")]).fit(Z)
+    assert (fit.weights_.tolist(), fit.n_parameters_) == ([0.5, 0.5], 4)
+
+
 @pytest.mark.parametrize("lengths", [None, [10] * 300])
 def test_a_stationary_start_is_maximised_too(lengths):
     fit = h4m.GaussianHMM(initial="stationary").fit(Z, lengths=lengths)

@@ -5,43 +5,51 @@ from typing import Any
 
 import numpy as np
 
-from h4m_fast.checks import Floats, Ints
+from h4m_fast.checks import Bools, Floats, Ints
 from h4m_fast.engine.recursion import BEGIN, END, Recursion
 from h4m_fast.engine.spec import Spec
 from h4m_fast.errors import AccuracyWarning
 from h4m_fast.numerics.quadrature import FORGOTTEN, Quadrature
 from h4m_fast.series import Series
-from h4m_fast.sources import Source, link_table
+from h4m_fast.sources import link_table
+
+REACH = 23  # widths of a Gaussian source: where a quadrature's probabilities would underflow
 
 
-def quadratures(sources: tuple[Source, ...], series: Series, every: bool) -> dict[int, Quadrature]:
+def quadratures(spec: Spec, series: Series, every: bool) -> dict[int, Quadrature]:
     """Return a quadrature for each source with no closed form; with `every`, each with memory.
 
-    Their nodes are extended to the samples that are far in the tails of all the sources.
+    Its nodes are extended to the samples far in its tails that it may have to account for: those
+    that no other source fits either, or all of them if the chain can force it to be shown.
     """
-    z = series.steps.values[:, 0]
-    far = np.ones(len(z), bool)
-    for source in sources:
-        low, high = source._core
-        far &= (z < low) | (z > high)
-    chosen = {
-        s: each._quadrature
-        for s, each in enumerate(sources)
-        if (every and each.order) or not each.closed_form
-    }
-    if not far.any():
-        return chosen
-    chosen = {s: each.covering(z[far].min(), z[far].max()) for s, each in chosen.items()}
-    for each in chosen.values():
-        far &= (z < each.edges[0]) | (z > each.edges[-1])
-    if far.any():
+    z, sources = series.steps.values[:, 0], spec.sources
+    outside = [_outside(z, source._core) for source in sources]
+    unexplained, grids = np.logical_and.reduce(outside), {}
+    beyond_all, beyond_forced = unexplained.copy(), np.zeros(len(z), bool)
+    for index, source in enumerate(sources):
+        if source.closed_form and not (every and source.order):
+            beyond_all &= np.abs(z - source.mean) > REACH * source.stationary_variance**0.5
+            continue
+        others = spec.shows != index
+        forced = not (spec.transition[:, others].any(axis=1).all() and spec.initial[others].any())
+        far = outside[index] if forced else unexplained
+        grids[index] = source._quadrature
+        if far.any():
+            grids[index] = grids[index].covering(z[far].min(), z[far].max())
+            beyond_all &= _outside(z, grids[index].reach)
+            beyond_forced |= forced & _outside(z, grids[index].reach)
+    if (beyond_all | beyond_forced).any():
         warnings.warn(
-            f"sample {series.times[far.argmax()]} is beyond the reach of every source's quadrature, "
-            "so the likelihood may be too low",
+            f"sample {series.times[(beyond_all | beyond_forced).argmax()]} is beyond the reach of "
+            "quadrature, so its density may be wrong",
             AccuracyWarning,
             stacklevel=2,
         )
-    return chosen
+    return grids
+
+
+def _outside(z: Floats, limits: tuple[float, float]) -> Bools:
+    return (z < limits[0]) | (z > limits[1])
 
 
 class GridRecursion(Recursion):
@@ -51,7 +59,7 @@ class GridRecursion(Recursion):
 
     def __init__(self, spec: Spec, series: Series, mode: str) -> None:
         super().__init__(spec.transition[None], spec.initial[None], series, mode, FORGOTTEN / 100)
-        self.spec, self.grids = spec, quadratures(spec.sources, series, every=True)
+        self.spec, self.grids = spec, quadratures(spec, series, every=True)
         self.side = (spec.shows != next(iter(self.grids))).astype(np.int64)
         self.n_sums, self.job_size = self.n_regimes**2, 8192
         self.reaches = [min(grid.memory, series.longest) for grid in self.grids.values()]

@@ -56,7 +56,7 @@ class SplitEvaluator:
 
     def _all_links(self, spec: Spec, jackknife: bool) -> list[Links]:
         split.plan_for(spec, self.series, self.block)  # refuses a huge block before the long work
-        grids = quadratures(spec.sources, self.series, every=False)
+        grids = quadratures(spec, self.series, every=False)
         return [
             self._links(at, source, tuple(grids[at].edges) if at in grids else (), jackknife)
             for at, source in enumerate(spec.sources)

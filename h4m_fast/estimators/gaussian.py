@@ -14,7 +14,7 @@ from h4m_fast.fitting.covariances import TYPES, gaussian_names, is_diagonal, mak
 from h4m_fast.fitting.em import GaussianEM
 from h4m_fast.fitting.gaussian_starts import rearrangements, sources_of, start_at, start_from_labels
 from h4m_fast.fitting.penalty import level_scale, make_penalty
-from h4m_fast.fitting.search import Candidate, search
+from h4m_fast.fitting.search import Candidate, Search
 from h4m_fast.fitting.starts import make_starts
 from h4m_fast.fitting.structure import Structure
 from h4m_fast.model import Model, full_name
@@ -81,10 +81,10 @@ class GaussianEstimator(Estimator):
         penalty = make_penalty(self.penalty, len(series.steps.values), scale)
         return GaussianEM(structure, constraints.slots(names), covariances, penalty), scale
 
-    def _n_starts(self, structure: Structure, default: int) -> int:
+    def _n_starts(self, structure: Structure, part: Series, default: int) -> int:
         if self.n_init is not None:
             return whole_number("n_init", self.n_init, 1)
-        return default if structure.n_regimes > 1 else 1
+        return default + 4 * (part.n_columns > 1) if structure.n_regimes > 1 else 1
 
     def _given_start(self, em: GaussianEM) -> list[Candidate]:
         assert self.init is not None
@@ -96,14 +96,15 @@ class GaussianEstimator(Estimator):
         start_from = partial(start_from_labels, em, part.steps.values, scale=scale)
         return make_starts(AcceleratedEM(em), em.structure, guesses, start_from, part, rng)
 
-    def _best(
-        self, em: GaussianEM, starts: list[Candidate], series: Series, part: Series, n_iter: int
-    ) -> Candidate:
-        rearrange = None
-        if em.structure.symmetric and em.structure.n_sources > 2:
-            rearrange = partial(rearrangements, em, series=part)
-        return search(
-            AcceleratedEM(em), starts, series, part, n_iter, self.tol, self.verbose, rearrange
+    def _searcher(self, em: GaussianEM, n_iter: int) -> Search:
+        return Search(AcceleratedEM(em), n_iter, self.tol, self.verbose)
+
+    def _shortlist(
+        self, em: GaussianEM, starts: list[Candidate], part: Series, n_iter: int
+    ) -> list[Candidate]:
+        rearranges = em.structure.symmetric and em.structure.n_sources > 2
+        return self._searcher(em, n_iter).shortlist(
+            starts, part, partial(rearrangements, em) if rearranges else None
         )
 
 

@@ -7,19 +7,23 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from h4m_fast.checks import Seed, generator, one_of, whole_number
+from h4m_fast.checks import Seed, generator, one_of, seed_from, whole_number
 from h4m_fast.engine import exact
+from h4m_fast.engine.grid import quadratures
 from h4m_fast.errors import DataError, LimitError, ModelError
 from h4m_fast.estimators.base import Estimator, Fit, require_samples
+from h4m_fast.fitting.differences import NumericalObjective
 from h4m_fast.fitting.excerpt import excerpt
 from h4m_fast.fitting.labelling import labellings
 from h4m_fast.fitting.objective import Objective, source_names
 from h4m_fast.fitting.penalty import level_scale, make_penalty, step_scale
 from h4m_fast.fitting.quasi_newton import QuasiNewton
-from h4m_fast.fitting.search import Candidate, search
+from h4m_fast.fitting.search import Candidate, Search
 from h4m_fast.fitting.starts import make_starts, start_rows, start_sources
 from h4m_fast.fitting.structure import Structure, agreed_shows
+from h4m_fast.markov import UserSource
 from h4m_fast.model import Model
+from h4m_fast.numerics.monte_carlo import FEWEST_DRAWS
 from h4m_fast.series import Series
 from h4m_fast.sources import AR, Normal, Source
 
@@ -27,7 +31,7 @@ EXCERPT_PER_SOURCE = 4096
 
 
 class H4M(Estimator):
-    """Fit a hidden Markov mixture of AR(1) and i.i.d. Gaussian sources to one column.
+    """Fit a hidden Markov mixture of AR(1), i.i.d. Gaussian and users' own sources to one column.
 
     Parameters
     ----------
@@ -40,10 +44,14 @@ class H4M(Estimator):
     block : int, optional
         The block size for ``method="split"``; 2 by default.
     sources : sequence, optional
-        In place of `order`. A class means "this family", and an instance "start here".
+        In place of `order`. A class means "this family", and an instance "start here". A
+        `NonlinearAR` or `Markov` source must be an instance.
     initial : {"stationary", "estimate"}
         The first regime's probabilities. They are always estimated where `allowed` makes a regime
         impossible to return to.
+    draws : int, optional
+        With ``method="split"``, estimate the invariant densities of `NonlinearAR` and `Markov`
+        sources from this many draws, with the same random numbers throughout.
     shows : sequence of K ints, optional
         The source that each regime shows.
     allowed : (K, K) booleans, optional
@@ -51,7 +59,7 @@ class H4M(Estimator):
     init : Model, optional
         The only start.
     n_init : int, optional
-        The number of starts from the data; by default 3 for each source, and one more.
+        The number of starts from the data; by default 3 for each source, and two more.
     n_iter : int
         The most iterations from one start.
     tol : float
@@ -89,6 +97,7 @@ class H4M(Estimator):
         block: int | None = None,
         sources: Sequence[Source | type[Source]] | None = None,
         initial: str = "stationary",
+        draws: int | None = None,
         shows: ArrayLike | None = None,
         allowed: ArrayLike | None = None,
         init: Model | None = None,
@@ -108,6 +117,7 @@ class H4M(Estimator):
         self.block = block
         self.sources = sources
         self.initial = initial
+        self.draws = draws
         self.shows = shows
         self.allowed = allowed
         self.init = init
@@ -128,25 +138,49 @@ class H4M(Estimator):
         require_samples(series, len(shows))
         block = self._block(orders)
         n_iter = whole_number("n_iter", self.n_iter, 0)
+        given = self.init.sources if self.init else self.sources or ()
+        written = {s: source for s, source in enumerate(given) if isinstance(source, UserSource)}
         structure = Structure(
             shows,
-            [source_names(order) for order in orders],
+            [
+                list(written[s].params) if s in written else source_names(order)
+                for s, order in enumerate(orders)
+            ],
             allowed=self.allowed,
             initial=self.initial,
             fixed=self.fixed,
             shared=self.shared,
             init=self.init,
+            distinct=bool(written),
         )
-        part = excerpt(series, EXCERPT_PER_SOURCE * len(orders), with_memory=True)
+        part = excerpt(
+            series, EXCERPT_PER_SOURCE * len(orders), structure.recurrent, with_memory=True
+        )
         z = part.steps.values[:, 0]
         scale = np.array([min(level_scale(np.sort(z), len(orders)), step_scale(z))])
         penalty = make_penalty(self.penalty, len(series.steps.values), scale)
-        objective = Objective(structure, orders, penalty, block)
+        objective = (
+            Objective(structure, orders, penalty, block)
+            if not written
+            else NumericalObjective(
+                structure,
+                orders,
+                penalty,
+                block,
+                written,
+                self._draws(),
+                seed_from(self.random_state),
+            )
+        )
         optimiser = QuasiNewton(objective)
         starts = self._starts(optimiser, part, scale.item())
-        best = search(optimiser, starts, series, part, n_iter, self.tol, self.verbose)
+        search = Search(optimiser, n_iter, self.tol, self.verbose)
+        best = search.finish(search.shortlist(starts, part), series, part)
         sortable = structure.symmetric and self.init is None and self.sources is None
-        return Fit(objective.decode(best.point), best, objective.n_free, sortable)
+        model = objective.decode(best.point)
+        if written:
+            quadratures(model._spec, series, every=block is None)  # warns of samples out of reach
+        return Fit(model, best, objective.n_free, sortable)
 
     def _regimes(self) -> tuple[np.ndarray, list[int]]:
         """Return the source of each regime, and the order of each source."""
@@ -169,10 +203,14 @@ class H4M(Estimator):
         if one_of("method", self.method, ("mle", "split")) == "split":
             # A block of 1 says nothing about transitions or coefs.
             return 2 if self.block is None else whole_number("block", self.block, 2)
-        if self.block is not None:
-            raise ModelError('block is only used with method="split"')
+        for name in ("block", "draws"):
+            if getattr(self, name) is not None:
+                raise ModelError(f'{name} is only used with method="split"')
         exact.require_cover([AR(0.0) if order else Normal() for order in orders])
         return None
+
+    def _draws(self) -> int | None:
+        return None if self.draws is None else whole_number("draws", self.draws, FEWEST_DRAWS)
 
     def _starts(self, optimiser: QuasiNewton, part: Series, scale: float) -> list[Candidate]:
         objective = optimiser.objective
@@ -180,7 +218,7 @@ class H4M(Estimator):
         if self.init is not None:
             return [Candidate(objective.encode(self.init.sources, structure.rows_of(self.init)))]
         count = (
-            3 * len(orders) + 1 if self.n_init is None else whole_number("n_init", self.n_init, 1)
+            3 * len(orders) + 2 if self.n_init is None else whole_number("n_init", self.n_init, 1)
         )
         z, rng = part.steps.values[:, 0], generator(self.random_state)
 
@@ -193,7 +231,9 @@ class H4M(Estimator):
         guesses = islice(
             labellings(part.steps.values, len(orders), rng, structure.recurrent), count
         )
-        return make_starts(optimiser, structure, guesses, start_from, part, rng)
+        # Numerical derivatives are costly, and the user has given most of the start.
+        most = 3 if isinstance(objective, NumericalObjective) and self.n_init is None else None
+        return make_starts(optimiser, structure, guesses, start_from, part, rng, most)
 
 
 def _as_order(order: Any) -> int:
@@ -204,9 +244,9 @@ def _as_order(order: Any) -> int:
 
 def _orders_of(sources: Any) -> list[int]:
     for source in sources if np.iterable(sources) else [sources]:
-        known = np.iterable(sources) and (source in (AR, Normal) or isinstance(source, AR | Normal))
+        known = np.iterable(sources) and (source in (AR, Normal) or isinstance(source, Source))
         if not known or source.n_columns > 1:
             raise ModelError(
-                f"sources must list AR or Normal, or instances of one column; got {sources!r}"
+                f"sources must list AR, Normal, or sources of one column; got {sources!r}"
             )
     return [source.order for source in sources]

@@ -18,7 +18,7 @@ from h4m_fast.fitting.excerpt import excerpt
 from h4m_fast.fitting.gaussian_starts import sources_of, start_at
 from h4m_fast.fitting.labelling import labellings
 from h4m_fast.fitting.radius import Ball, join
-from h4m_fast.fitting.search import Candidate
+from h4m_fast.fitting.search import Candidate, undecided
 from h4m_fast.fitting.starts import start_rows
 from h4m_fast.fitting.structure import agreed_shows
 from h4m_fast.model import Model
@@ -44,8 +44,8 @@ class GaussianHMM(GaussianEstimator):
         Keep the means and covariances within this Euclidean distance of stage one's, in the
         data's units. By default there is no bound.
     n_init : int, optional
-        The number of starts from the data, besides stage one's; by default 3, or 11 for more than
-        two regimes.
+        The number of starts from the data, besides stage one's; by default 4, or 11 for more than
+        two regimes, and 4 more for several columns.
     n_iter : int
         The most passes from one start.
     tol : float
@@ -143,14 +143,17 @@ class GaussianHMM(GaussianEstimator):
         structure = self._structure(series, shows, allowed=self.allowed, initial=self.initial)
         n_iter = whole_number("n_iter", self.n_iter, 0)
         radius = None if self.radius is None else positive_number("radius", self.radius)
-        part = excerpt(series, excerpt_size(structure.n_sources, series.n_columns))
+        size = excerpt_size(structure.n_sources, series.n_columns)
+        part = excerpt(series, size, structure.recurrent)
         em, scale = self._em(structure, series, part.steps.values)
         mixture = self._fit_stage_one(em, series) if self.init is None or radius else None
-        if self.init is None:
-            starts = self._starts(em, part, scale, mixture)
-        else:
-            starts = self._given_start(em)
-        best = self._best(em, starts, series, part, n_iter)
+        starts = self._given_start(em) if self.init else self._starts(em, part, scale, mixture)
+        shortlist = self._shortlist(em, starts, part, n_iter)
+        if part is not series and undecided(shortlist):
+            part = excerpt(series, 8 * size, structure.recurrent)
+            starts = shortlist[:2] + self._starts(em, part, scale, mixture)
+            shortlist = self._shortlist(em, starts, part, n_iter)
+        best = self._searcher(em, n_iter).finish(shortlist, series, part)
         if radius and mixture:
             best = self._confine(em, best, mixture.model_, radius, series, n_iter)
         sortable = structure.symmetric and self.init is None
@@ -163,10 +166,12 @@ class GaussianHMM(GaussianEstimator):
             places = np.arange(STAGE_ONE_SAMPLES) * (5**0.5 - 1) / 2 % 1
             sample = values[(places * len(values)).astype(int)]
             values = sample if np.ptp(sample, axis=0).all() else values
+        count = em.structure.n_sources
         shared = as_entries(self.shared)
         mixture = GaussianMixture(
-            em.structure.n_sources,
+            count,
             covariance_type=self.covariance_type,
+            init=self.init and Model(self.init.sources, np.full((count, count), 1 / count)),
             n_init=None if self.radius else 1,
             tol=(self.tol or 1e-4) if self.radius else 0.01,
             penalty=self.penalty,
@@ -178,7 +183,7 @@ class GaussianHMM(GaussianEstimator):
             shared=[
                 tie
                 for tie in shared
-                if isinstance(tie, str) or family(min(tie)) not in CHAIN_FAMILIES
+                if isinstance(tie, str) or family(min(tie, default="")) not in CHAIN_FAMILIES
             ],
             sort=self.sort,
             random_state=self.random_state,
@@ -188,7 +193,7 @@ class GaussianHMM(GaussianEstimator):
 
     def _starts(self, em: GaussianEM, part: Series, scale: Floats, mixture: Any) -> list[Candidate]:
         structure, rng = em.structure, generator(self.random_state)
-        count = self._n_starts(structure, 3 if structure.n_regimes < 3 else 11)
+        count = self._n_starts(structure, part, 4 if structure.n_regimes < 3 else 11)
         values = part.steps.values
         guesses = list(
             islice(labellings(values, structure.n_sources, rng, structure.recurrent), count)
@@ -214,15 +219,16 @@ class GaussianHMM(GaussianEstimator):
 
         roots, means, stored = (part[0] for part in em.split(free.point[None]))
         centres = sources_of(em, mixture)
-        if em.structure.interchangeable_sources:
-            distances = ((join(means, stored)[:, None] - join(*centres)) ** 2).sum(axis=2)
-            order = linear_sum_assignment(distances)[1]
-            centres = centres[0][order], centres[1][order]
+        distances = ((join(means, stored)[:, None] - join(*centres)) ** 2).sum(axis=2)
+        order = linear_sum_assignment(np.where(em.structure.alike_sources(), distances, np.inf))[1]
+        centres = centres[0][order], centres[1][order]
         basis = block_diag(em.mean_slots.basis, em.covariances.slots.basis)
         basis /= np.linalg.norm(basis, axis=1, keepdims=True)
         em.ball = Ball(np.concatenate([centre.ravel() for centre in centres]), radius, basis)
         if em.ball.holds(means[None], stored[None]).item():
             return free
-        return self._best(
-            em, [start_at(em, 0.99 * roots**2 + 1e-3, *centres)], series, series, n_iter
-        )
+        labels = order.argsort()[mixture.decode(series.steps.values)]
+        chains = 0.99 * roots**2 + 1e-3, start_rows(labels, em.structure)
+        search = self._searcher(em, n_iter)
+        starts = [start_at(em, rows, *centres) for rows in chains]
+        return search.finish(search.shortlist(starts, series), series, series)

@@ -13,7 +13,7 @@ from h4m_fast.engine.hmm import Gaussians
 from h4m_fast.errors import ModelError
 from h4m_fast.estimators.base import Fit, checked_series
 from h4m_fast.estimators.gaussian import GaussianEstimator, excerpt_size
-from h4m_fast.fitting.excerpt import cross_section
+from h4m_fast.fitting.excerpt import cross_section, with_outlying
 from h4m_fast.fitting.labelling import unordered_labellings
 from h4m_fast.fitting.structure import agreed_shows
 from h4m_fast.model import Model
@@ -35,7 +35,8 @@ class GaussianMixture(GaussianEstimator):
     init : Model, optional
         The only start. Its stationary distribution gives the weights.
     n_init : int, optional
-        The number of starts from the data; by default 4, or 8 for more than two components.
+        The number of starts from the data; by default 4, or 8 for more than two components, and 4
+        more for several columns.
     max_iter : int
         The most passes from one start.
     tol : float
@@ -98,12 +99,16 @@ class GaussianMixture(GaussianEstimator):
             "diag": matrices.diagonal(0, 1, 2),
             "spherical": matrices[:, 0, 0],
         }
-        return forms.get(self.covariance_type, matrices)
+        return forms.get(self._fitted_type, matrices)
 
     def score(self, X: ArrayLike, y: Any = None, *, lengths: ArrayLike | None = None) -> float:
         """Return the mean log-density of the observed rows of `X`, (n,) or (n, columns)."""
         series = checked_series(X, y, lengths)
         return self.model_.loglik(series) / max(len(series.steps.values), 1)
+
+    def fit_predict(self, X: ArrayLike, y: Any = None) -> Any:
+        """Fit `X`, of shape (n,) or (n, columns), and return each row's likeliest component."""
+        return self.fit(X, y).predict(X)
 
     def score_samples(self, X: ArrayLike) -> Any:
         """Return the log-density of each row of `X`, of shape (n,); it is 0 for a row of NaN."""
@@ -126,15 +131,20 @@ class GaussianMixture(GaussianEstimator):
         max_iter, whole = whole_number("max_iter", self.max_iter, 0), Series(series.steps.values)
         sample = cross_section(whole.raw, excerpt_size(len(shows), whole.n_columns))
         em, scale = self._em(structure, whole, sample)
+        sample = with_outlying(whole.raw, sample)
         part = Series(sample)
         if self.init is None:
             rng, count = (
                 generator(self.random_state),
-                self._n_starts(structure, 4 if len(shows) < 3 else 8),
+                self._n_starts(structure, part, 4 if len(shows) < 3 else 8),
             )
             guesses = islice(unordered_labellings(sample, len(shows), rng), count)
             starts = self._starts_from(em, guesses, part, scale, rng)
         else:
             starts = self._given_start(em)
-        best = self._best(em, starts, part if part.n == whole.n else whole, part, max_iter)
+        shortlist = self._shortlist(em, starts, part, max_iter)
+        best = self._searcher(em, max_iter).finish(
+            shortlist, part if part.n == whole.n else whole, part
+        )
+        vars(self)["_fitted_type"] = self.covariance_type
         return Fit(em.model(best.point), best, em.n_free, structure.symmetric and self.init is None)

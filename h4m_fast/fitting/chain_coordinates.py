@@ -26,11 +26,16 @@ class ChainCoordinates:
 
     def __init__(self, names: list[str], allowed: Bools, constraints: Constraints) -> None:
         size, self.names = len(allowed), names
-        forbidden = {name: 0.0 for name, ok in zip(names, allowed.flat, strict=False) if not ok}
-        for name in forbidden:
+        settled = {name: 0.0 for name, ok in zip(names, allowed.flat, strict=False) if not ok}
+        for name in settled:
             if constraints.mentions(name) and constraints.fixed.get(name) != 0:
                 raise ModelError(f"{name} is fixed or shared, but `allowed` forbids it")
-        slots = constraints.slots(names, forbidden)
+        for row in np.reshape(names, (-1, size)).tolist():  # one tie can leave a row no freedom
+            free = [name for name in row if name not in settled and name not in constraints.fixed]
+            for tie in (tie for tie in constraints.ties if free and tie.issuperset(free)):
+                room = 1 - sum(constraints.fixed.get(name, 0) for name in row)
+                settled |= dict.fromkeys(tie, room / len(free))
+        slots = constraints.slots(names, settled)
         index, self.fixed = (
             slots.slot.reshape(-1, size),
             np.nan_to_num(slots.fixed).reshape(-1, size),

@@ -93,6 +93,11 @@ class Constraints:
         elif len(group) > 1:
             self.ties.append(group)
 
+    def role(self, name: str) -> object:
+        """Return a parameter's fixed value, or else its tie among several sources, or else None."""
+        ties = (tie for tie in self.ties if name in tie and len({indices(n)[0] for n in tie}) > 1)
+        return self.fixed.get(name, next(ties, None))
+
     def mentions(self, name: str) -> bool:
         """Return whether a parameter is fixed or tied."""
         return name in self.fixed or any(name in tie for tie in self.ties)
@@ -106,15 +111,16 @@ class Constraints:
             -1 if name in values else seen.setdefault(leaders.get(name, name), len(seen))
             for name in names
         ]
-        return Slots(np.array(index), np.array([values.get(name, np.nan) for name in names]))
+        return Slots(
+            np.array(index, np.int64), np.array([values.get(name, np.nan) for name in names])
+        )
 
-    def treat_alike(self, n_sources: int, names: Sequence[str]) -> bool:
-        """Return whether relabelling the sources leaves the constraints on `names` as they are."""
-        return self.fixed.keys().isdisjoint(names) and all(
+    def treat_alike(self, n_sources: int) -> bool:
+        """Return whether relabelling the sources leaves the constraints as they are."""
+        return not self.fixed and all(
             len({indices(name)[0] for name in tie}) == n_sources == len(tie)
             and (family(min(tie)) not in CHAIN_FAMILIES or n_sources == 2)
             for tie in self.ties
-            if not tie.isdisjoint(names)
         )
 
 

@@ -60,7 +60,7 @@ class GaussianEM:
         self.ends = np.cumsum([0, *map(np.prod, self.shapes)]).tolist()
         self.members = (np.arange(sources)[:, None] == structure.shows).astype(np.float64)
         self.changes = structure.shows[:, None] != structure.shows
-        self.largest_inverse = 0.1 / (FLOOR * penalty.scale)
+        self.largest_inverse = np.inf if penalty.weight else 0.1 / (FLOOR * penalty.scale)
         self.n_free = structure.chain.n_free + means.size + covariances.slots.size
 
     def split(self, points: Floats) -> list[Floats]:

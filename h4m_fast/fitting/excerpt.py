@@ -6,14 +6,15 @@ from h4m_fast.checks import Floats, Ints
 from h4m_fast.fitting.labelling import surprise
 from h4m_fast.series import Series
 
-PIECE = 256
+PIECE, MOMENT = 256, 16
+MOST_OUTLYING = 16
 
 
-def excerpt(series: Series, size: int, with_memory: bool = False) -> Series:
+def excerpt(series: Series, size: int, recurrent: bool, with_memory: bool = False) -> Series:
     """Return about `size` observed samples, in pieces, or the series itself if it is short.
 
     Half of the pieces are evenly spaced. The others are those least like them, so that a rare
-    regime is among them.
+    regime is among them. Unless the chain is `recurrent`, their order matters, so they stay joined.
     """
     values, times = series.steps.values, None if series.missing is None else series.times
     if len(values) <= 2 * size:
@@ -25,8 +26,10 @@ def excerpt(series: Series, size: int, with_memory: bool = False) -> Series:
     at = picks if times is None else times[picks]
     # A short gap inside a piece is kept; a long one starts a new sequence.
     steps = np.diff(at, prepend=-PIECE)
-    opens = (steps > PIECE // 16) | (series.sequence_start(at) > at - steps)
-    places = np.where(opens, 1, steps).cumsum() - 1
+    long = (steps > PIECE) | (np.diff(picks, prepend=0) > 1)
+    opens = (long & recurrent) | (series.sequence_start(at) > at - steps)
+    opens[0] = True
+    places = np.where(opens | long, 1, steps).cumsum() - 1
     rows = np.full((places[-1] + 1, series.n_columns), np.nan)
     rows[places] = values[picks]
     return Series(rows, np.diff(places[opens], append=len(rows)))
@@ -38,6 +41,11 @@ def _traits(values: Floats, with_memory: bool) -> Floats:
     lows, highs = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
     means = np.add.reduceat(values, starts) / np.diff(starts, append=len(values))[:, None]
     traits = np.hstack([lows, highs, means, highs - lows])
+    # The quietest moment shows a narrow regime that lies between others.
+    steps = np.abs(np.diff(values, axis=0, append=values[-2:-1]))
+    moments = np.add.reduceat(steps, np.arange(0, len(values), MOMENT))
+    quietest = np.minimum.reduceat(moments, starts // MOMENT)
+    traits = np.hstack([traits, np.log(quietest + 1e-3 * moments.mean(axis=0) + 1e-300)])
     if with_memory:
         bursts = np.convolve(surprise(values[:, 0] / np.ptp(traits[:, :2])), np.ones(3), "same")
         traits = np.column_stack([traits, np.maximum.reduceat(bursts, starts)])
@@ -56,6 +64,16 @@ def _choose(traits: Floats, count: int) -> Ints:
         )
         distances[chosen[turn]] = -1
     return np.array(chosen)
+
+
+def with_outlying(values: Floats, sample: Floats) -> Floats:
+    """Add to a cross-section some of the rows far outside it, where a rare cluster may be."""
+    if len(sample) == len(values):
+        return sample
+    low, inner_low, inner_high, high = np.quantile(sample, [0.005, 0.1, 0.9, 0.995], axis=0)
+    far = (values < low - 2 * (inner_low - low)) | (values > high + 2 * (high - inner_high))
+    outlying = values[far.any(axis=1)]
+    return np.vstack([sample, cross_section(outlying, MOST_OUTLYING)]) if len(outlying) else sample
 
 
 def cross_section(values: Floats, size: int) -> Floats:

@@ -5,6 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 
 from h4m_fast.checks import Floats, Ints
+from h4m_fast.fitting.projection import by_crowding, clustered_views
 
 
 def labellings(
@@ -14,17 +15,19 @@ def labellings(
 
     The first ones each look for one way in which regimes differ. The rest mix them at random.
     """
-    rows, z = _standardised(values)
+    rows, views = _standardised(values)
+    z = views[:, 0]
     shares = np.arange(1, count + 1) / count
     if not recurrent:
         yield by_rank(np.arange(float(len(z))), shares)
     steps = np.abs(np.diff(rows, axis=0, prepend=rows[:1])).mean(axis=1)
     level = moving_average(z, 9)
     activity = np.log(moving_average(steps, 9) + 0.01 * steps.mean() + 1e-300)
-    unordered = unordered_labellings(values, count, rng)
+    unordered = _by_value(rows, views, count, rng)
     yield next(unordered)
     yield by_rank(activity, shares)
     yield next(unordered)
+    yield by_rank(moving_average(z, 2 * int(len(z) ** 0.5) + 1), shares)
     yield next(unordered)
     spread = np.log(moving_average(np.abs(z - moving_average(z, 17)), 17) + 0.01)
     yield by_rank(moving_average(activity, 17) - spread, shares)
@@ -42,27 +45,31 @@ def labellings(
 
 def unordered_labellings(values: Floats, count: int, rng: np.random.Generator) -> Iterator[Ints]:
     """Like `labellings`, from the values alone."""
-    rows, z = _standardised(values)
-    ordered = np.sort(z)
+    return _by_value(*_standardised(values), count, rng)
+
+
+def _by_value(rows: Floats, views: Floats, count: int, rng: np.random.Generator) -> Iterator[Ints]:
+    z, ordered, several = views[:, 0], np.sort(views[:, 0]), rows.shape[1] > 1
     yield by_level(z, ordered, _quantiles(ordered, (np.arange(count) + 0.5) / count))
-    if rows.shape[1] == 1:
-        low, high = _quantiles(ordered, np.array([0.001, 0.999]))
-        yield by_level(z, ordered, np.linspace(low, high, count))
-    else:
+    if several:
         yield by_cluster(rows, count, rng)
+    low, high = _quantiles(ordered, np.array([0.001, 0.999]))
+    yield by_level(z, ordered, np.linspace(low, high, count))
     yield by_rank((rows**2).sum(axis=1), 1 - 0.15 ** np.arange(1, count + 1) ** 0.5)
     while True:
         yield by_cluster(rows, count, rng)
+        if several:
+            yield by_cluster(views[:, : 2 * count], count, rng)
 
 
 def _standardised(values: Floats) -> tuple[Floats, Floats]:
-    """Return the columns about their medians in units of their spread, and their main axis."""
+    """Return the columns without their units, and views of them, the most clustered first."""
+    if values.shape[1] > 1:
+        rows = by_crowding(values)
+        return rows, clustered_views(rows)
     rows = values - np.partition(values, len(values) // 2, axis=0)[len(values) // 2]
-    rows /= np.maximum(np.abs(rows).mean(axis=0), 1e-300)
-    if rows.shape[1] == 1:
-        return rows, rows[:, 0]
-    axis = np.linalg.eigh(np.cov(rows.T))[1][:, -1]
-    return rows, np.einsum("nc,c->n", rows, axis * np.sign(axis[np.abs(axis) > 1e-6][0]))
+    rows /= max(np.abs(rows).mean(), 1e-300)
+    return rows, rows
 
 
 def _quantiles(ordered: Floats, shares: Floats) -> Floats:
@@ -113,4 +120,8 @@ def by_cluster(rows: Floats, count: int, rng: np.random.Generator) -> Ints:
         distances = distances[np.minimum(distances, nearest).sum(axis=1).argmin() if label else 0]
         labels[distances < nearest] = label
         nearest = np.minimum(nearest, distances)
+    for _ in range(4 if len(columns) > 1 else 0):  # one sample is a poor centre in many columns
+        members = np.arange(count)[:, None] == labels
+        centres = members @ rows / np.maximum(members.sum(axis=1, keepdims=True), 1)
+        labels = (rows @ centres.T - (centres**2).sum(axis=1) / 2).argmax(axis=1)
     return labels

@@ -49,18 +49,29 @@ class Objective:
 
     A location is the mean, or the intercept where that is constrained. A coef goes by its inverse
     hyperbolic tangent and a variance by its logarithm. `block` None means the full likelihood.
+    The sources in `skipped` are left to a subclass.
     """
 
+    least_tolerance = 0.0  # nats
+    noise = 0.0  # a promised gain that can be an artefact, if no step realises it
+
     def __init__(
-        self, structure: Structure, orders: Sequence[int], penalty: Penalty, block: int | None
+        self,
+        structure: Structure,
+        orders: Sequence[int],
+        penalty: Penalty,
+        block: int | None,
+        skipped: tuple[int, ...] = (),
     ) -> None:
         self.structure, self.orders, self.penalty, self.block = structure, orders, penalty, block
-        constraints, sources = structure.constraints, range(len(orders))
-        self.by_intercept = np.array([constraints.mentions(f"intercept[{s}]") for s in sources])
-        for s in np.flatnonzero(self.by_intercept):
+        constraints = structure.constraints
+        self.built_in = sources = [s for s in range(len(orders)) if s not in skipped]
+        named = [s for s in sources if constraints.mentions(f"intercept[{s}]")]
+        self.by_intercept = np.isin(sources, named)
+        for s in named:
             if constraints.mentions(f"mean[{s}]"):
                 raise ModelError(f"fix or share either mean[{s}] or intercept[{s}], not both")
-        locations = [f"{'intercept' if self.by_intercept[s] else 'mean'}[{s}]" for s in sources]
+        locations = [f"{'intercept' if s in named else 'mean'}[{s}]" for s in sources]
         memoryless = {f"coef[{s},1]": 0.0 for s in sources if not orders[s]}
         self.slots = (
             constraints.slots(locations),
@@ -76,6 +87,7 @@ class Objective:
     def encode(self, sources: Sequence[Source], rows: Floats) -> Floats:
         """Return the point nearest to a model that need not obey the constraints."""
         locations, coefs, variances = self.slots
+        sources = [sources[index] for index in self.built_in]
         means, coef, variance = _numbers(sources)
         coef = np.clip(coef, -LARGEST_COEF, LARGEST_COEF)
         ones = np.ones(len(sources))
@@ -94,23 +106,28 @@ class Objective:
 
     def decode(self, point: Floats) -> Model:
         """Return the model at a point."""
-        rows, location, coef, variance = (point[part] for part in self.parts)
+        sources = [source for _, source in sorted(self._sources(point).items())]
+        return self.structure.model(sources, self.structure.chain.decode(point[self.parts[0]]))
+
+    def _sources(self, point: Floats) -> dict[int, Source]:
+        _, location, coef, variance = (point[part] for part in self.parts)
         location = self.slots[0].scatter(location)
         coef, variance = (
             self.slots[1].scatter(np.tanh(coef)),
             self.slots[2].scatter(np.exp(variance)),
         )
         intercept = np.where(self.by_intercept, location, location * (1 - coef))
-        sources = [
-            AR(coef[s], intercept[s], variance[s]) if order else Normal(location[s], variance[s])
-            for s, order in enumerate(self.orders)
-        ]
-        return self.structure.model(sources, self.structure.chain.decode(rows))
+        return {
+            s: AR(coef[at], intercept[at], variance[at])
+            if self.orders[s]
+            else Normal(location[at], variance[at])
+            for at, s in enumerate(self.built_in)
+        }
 
     def bounds(self, point: Floats, rough: bool) -> tuple[Floats, Floats]:
         """Return a box around a point, inside which models are valid and not absurd."""
-        sources, locations = self.decode(point).sources, self.slots[0]
-        widths = np.sqrt([source.stationary_variance for source in sources])
+        sources, locations = self._sources(point), self.slots[0]
+        widths = np.sqrt([sources[index].stationary_variance for index in self.built_in])
         reach = np.full(len(point), STRIDE)
         reach[self.parts[1]] *= locations.gather(widths) / locations.gather(np.ones(len(widths)))
         reach[self.parts[2]] /= 2
@@ -122,7 +139,10 @@ class Objective:
         return lower, upper
 
     def revivals(self, at: Evaluation) -> list[Floats]:
-        """Return points at which the chain's nearly unused probabilities get about one use."""
+        """Return points at which the chain's nearly unused probabilities get about one use.
+
+        The gradient in a logarithm vanishes with its probability, so it cannot tell of them.
+        """
         part = self.parts[0]
         counts = at.counts
         unused = counts < 0.1
@@ -136,8 +156,14 @@ class Objective:
                 points[-1][part] += lift
         return points
 
-    def evaluate(self, point: Floats, series: Series, rough: bool = False) -> Evaluation:
-        """Return the objective and its gradient."""
+    def value(self, point: Floats, series: Series, rough: bool) -> tuple[float, float]:
+        """Return the objective and the log-likelihood."""
+        return self.evaluate(point, series, rough)[1:3]
+
+    def evaluate(
+        self, point: Floats, series: Series, rough: bool = False, floor: float = -np.inf
+    ) -> Evaluation:
+        """Return the objective and its gradient, which may be left out below `floor`."""
         model = self.decode(point)
         if self.block is None:
             score = exact.score(model._spec, series, ROUGH_ACCURACY if rough else ACCURACY)
@@ -147,16 +173,13 @@ class Objective:
         by_chain, chain_information = self.structure.chain.slopes(rows, self._counts(model, score))
         shown, entered = _occupancy(model, score)
         slopes, information = self._source_slopes(model, score, shown, entered)
-        variance = _numbers(model.sources)[2]
+        variance = innovation_variances(model.sources)
         collapsed = self.penalty.holds_up(1 / variance[:, None], shown, entered)
         gradient = np.concatenate([by_chain, *map(Slots.gather, self.slots, slopes)])
         scales = np.concatenate(
             [chain_information + 1, *map(Slots.gather, self.slots, information)]
         )
-        gains, coefs = gradient**2 / scales / 2, self.parts[2]
-        pressing = point[coefs] * np.sign(gradient[coefs]) > _coef_limit(rough) - 1e-9
-        blocked = gains[coefs][pressing].sum()
-        gains[coefs][pressing] = 0
+        gains, blocked = self._gains(point, gradient, scales, rough)
         return Evaluation(
             point,
             score.loglik + self.penalty.value(1 / variance[:, None], np.log(variance)).sum(),
@@ -168,6 +191,16 @@ class Objective:
             blocked,
             tuple(np.flatnonzero(collapsed).tolist()),
         )
+
+    def _gains(
+        self, point: Floats, gradient: Floats, information: Floats, rough: bool
+    ) -> tuple[Floats, float]:
+        """Return each coordinate's promised gain, and apart, that of coefs at their limit."""
+        gains, coefs = gradient**2 / information / 2, self.parts[2]
+        pressing = point[coefs] * np.sign(gradient[coefs]) > _coef_limit(rough) - 1e-9
+        blocked = gains[coefs][pressing].sum()
+        gains[coefs][pressing] = 0
+        return gains, blocked
 
     def _counts(self, model: Model, score: Score) -> Floats:
         own = self.structure.own_initial
@@ -208,9 +241,16 @@ def _coef_limit(rough: bool) -> float:
     return np.arctanh(LARGEST_ROUGH_COEF if rough else LARGEST_COEF)
 
 
+def innovation_variances(sources: Sequence[Source]) -> Floats:
+    """Return the variances that the penalty acts on."""
+    return _numbers(sources)[2]
+
+
 def _numbers(sources: Sequence[Source]) -> Floats:
     """Return the means, coefs and innovation variances, as three rows."""
-    return np.array([(s.mean, first_coef(s), s.params["variance"]) for s in sources]).T
+    return (
+        np.array([(s.mean, first_coef(s), s.params["variance"]) for s in sources]).reshape(-1, 3).T
+    )
 
 
 def _occupancy(model: Model, score: Score) -> tuple[Floats, Floats]:

@@ -36,13 +36,15 @@ class Penalty(NamedTuple):
 
 def make_penalty(penalty: Any, n: int, scale: Floats) -> Penalty:
     """Read an estimator's `penalty`, for n samples whose within-regime variance is near `scale`."""
+    if not (penalty is None or isinstance(penalty, str)):
+        penalty = finite_number("penalty", penalty)
     if penalty in ("auto", "default"):
         penalty = 1.0
     elif penalty is None or penalty == "none":
         penalty = 0.0
     elif penalty == "paper":
         return Penalty(1 / n, 0.0, np.ones_like(scale))
-    if isinstance(penalty, str) or finite_number("penalty", penalty) < 0:
+    if isinstance(penalty, str) or penalty < 0:
         raise ModelError(
             f'penalty must be "auto", "paper", None or a strength of 0 or more; got {penalty!r}'
         )

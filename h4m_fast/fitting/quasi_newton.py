@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from h4m_fast.checks import Floats
-from h4m_fast.errors import ImpossibleDataError
+from h4m_fast.errors import ImpossibleDataError, SourceError
 from h4m_fast.fitting.objective import Evaluation, Objective
 from h4m_fast.fitting.search import Candidate
 from h4m_fast.series import Series
@@ -27,23 +27,32 @@ class QuasiNewton:
         self, candidates: Sequence[Candidate], series: Series, n_iter: int, tol: float, rough: bool
     ) -> list[Candidate]:
         """Take up to `n_iter` more iterations from each candidate."""
+        if not (n_iter or tol):
+            return [self._glance(candidate, series, rough) for candidate in candidates]
         return [self._climb(candidate, series, n_iter, tol, rough) for candidate in candidates]
+
+    def _glance(self, start: Candidate, series: Series, rough: bool) -> Candidate:
+        try:
+            return Candidate(start.point, *self.objective.value(start.point, series, rough))
+        except ImpossibleDataError:
+            return Candidate(start.point)
 
     def _climb(
         self, start: Candidate, series: Series, n_iter: int, tol: float, rough: bool
     ) -> Candidate:
-        tol = max(tol, NOISE_PER_SAMPLE * series.n) if tol else 0.0
-        taken = 0
+        tol = max(tol, NOISE_PER_SAMPLE * series.n, self.objective.least_tolerance) if tol else 0.0
+        taken, noise = 0, self.objective.noise
         try:
             best = self.objective.evaluate(start.point, series, rough)
-            while taken < n_iter:
+            while taken < n_iter and best.value > -np.inf:
                 before, steps = best, 1
-                if best.remaining < tol:
-                    best = self._revive(best, series, tol, rough)
-                else:
+                if best.remaining >= tol:
                     best, steps = self._round(best, series, min(ROUND, n_iter - taken), tol, rough)
-                if best is before:
-                    break
+                if best is before or (steps > 1 and best.value < before.value + 0.1 * noise):
+                    before, best = best, self._revive(best, series, max(tol, noise), rough)
+                    if best is before:
+                        tol = max(tol, noise)
+                        break
                 taken += steps
         except ImpossibleDataError:
             return Candidate(start.point)
@@ -58,12 +67,19 @@ class QuasiNewton:
         )
 
     def _revive(self, start: Evaluation, series: Series, tol: float, rough: bool) -> Evaluation:
-        """The gradient in a logarithm vanishes with its probability, so try larger ones."""
+        """Try the moves that the gradient cannot see."""
         best = start
         for point in self.objective.revivals(start):
-            there = self.objective.evaluate(point, series, rough)
-            best = there if there.value > best.value + tol else best
+            there = self._try(point, series, rough, best.value + tol)
+            best = there if there and there.value > best.value + tol else best
         return best
+
+    def _try(self, point: Floats, series: Series, rough: bool, floor: float) -> Evaluation | None:
+        try:
+            there = self.objective.evaluate(point, series, rough, floor)
+        except (ImpossibleDataError, SourceError):
+            return None
+        return there if there.value > -np.inf else None
 
     def _round(
         self, start: Evaluation, series: Series, n_iter: int, tol: float, rough: bool
@@ -78,9 +94,11 @@ class QuasiNewton:
 
         def negated(scaled: Floats) -> tuple[float, Floats]:
             nonlocal best, reached
-            here = start
+            here: Evaluation | None = start
             if scaled.any():
-                here = self.objective.evaluate(start.point + unit * scaled, series, rough)
+                here = self._try(start.point + unit * scaled, series, rough, best.value - tol)
+            if here is None:  # no model is there, so send the line search back
+                return max(start.remaining, 1) * 10, np.zeros(len(unit))
             if here.value > best.value or (here.remaining < tol and here.value > best.value - tol):
                 best, reached = here, scaled.copy()
             return start.value - here.value, -here.gradient * unit
@@ -92,7 +110,7 @@ class QuasiNewton:
             if best.remaining < tol or boxed_in.any():
                 raise StopIteration
 
-        options = {"maxiter": n_iter, "ftol": 0, "gtol": 0, "maxcor": 20, "maxls": 12}
+        options = {"maxiter": n_iter, "ftol": 0, "gtol": 0, "maxcor": 20, "maxls": 8}
         result = minimize(
             negated,
             np.zeros(len(unit)),

@@ -10,6 +10,7 @@ from h4m_fast.series import Series
 ROUGH_TOLERANCE = 0.02  # nats
 SAME_OPTIMUM = 0.3
 MOST_REARRANGEMENTS = 32
+DECISIVE = 20.0
 HOPELESS = 0.2  # nats per sample behind the best, after screening
 
 
@@ -43,53 +44,74 @@ class Optimiser(Protocol):
         """Take up to `n_iter` more iterations from each; `rough` allows a cheaper likelihood."""
 
 
-def search(
-    optimiser: Optimiser,
-    starts: Sequence[Candidate],
-    series: Series,
-    part: Series,
-    n_iter: int,
-    tol: float,
-    verbose: bool,
-    rearrange: Callable[[Candidate], list[Candidate]] | None = None,
-) -> Candidate:
-    """Screen `starts` on `part` of the series, and converge the best on all of it.
+class Search:
+    """Screens starts on part of a series, and converges the best on all of it."""
 
-    `rearrange` proposes new starts from the best so far, for as long as that helps.
-    """
+    def __init__(self, optimiser: Optimiser, n_iter: int, tol: float, verbose: bool) -> None:
+        self.optimiser, self.n_iter, self.tol, self.verbose = optimiser, n_iter, tol, verbose
+        self.few = optimiser.screening_iterations
 
-    def stage(name: str, chosen: Sequence[Candidate], on: Series, most: int) -> list[Candidate]:
-        final = name == "final"
-        most = max(0, min(most, n_iter - max(candidate.n_iter for candidate in chosen)))
-        results = optimiser.improve(chosen, on, most, tol if final else ROUGH_TOLERANCE, not final)
+    def shortlist(
+        self,
+        starts: Sequence[Candidate],
+        part: Series,
+        rearrange: Callable[[Candidate, Series], list[Candidate]] | None = None,
+    ) -> list[Candidate]:
+        """Return the distinct optima that the starts lead to on `part`, best first.
+
+        `rearrange` proposes new starts from the best so far, for as long as that helps.
+        """
+        if len(starts) == 1:
+            return list(starts)
+        best = self._screen(starts, part, [])
+        for _ in range(MOST_REARRANGEMENTS):
+            leader, best = (
+                best[0],
+                self._screen(rearrange(best[0], part), part, best) if rearrange else best,
+            )
+            if best[0].merit < (leader.merit[0], leader.value + SAME_OPTIMUM):
+                break
+        return best
+
+    def finish(self, best: list[Candidate], series: Series, part: Series) -> Candidate:
+        """Choose among a shortlist from `part` on the whole series, and converge."""
+        if len(best) > 1 and part is not series:
+            best = _in_the_running(self._stage("whole series", best[:3], series, 0), 0)
+            best = self._stage("run-off", best, series, self.few // 2) if len(best) > 1 else best
+        return self._stage("final", best[:1], series, self.n_iter)[0]
+
+    def _screen(
+        self, starts: Sequence[Candidate], part: Series, leaders: list[Candidate]
+    ) -> list[Candidate]:
+        ranked = _in_the_running(
+            self._stage("screening", starts, part, self.few), HOPELESS * part.n
+        )
+        ranked = _distinct(ranked)[: max(3, 2 + len(starts) // 6)]
+        if not all(candidate.converged for candidate in ranked):
+            ranked = self._stage("contenders", ranked, part, 6 * self.few)
+        return _distinct(sorted(leaders + ranked, key=lambda each: each.merit, reverse=True))
+
+    def _stage(
+        self, name: str, chosen: Sequence[Candidate], on: Series, most: int
+    ) -> list[Candidate]:
+        rough = name != "final"
+        most = max(0, min(most, self.n_iter - max(candidate.n_iter for candidate in chosen)))
+        results = self.optimiser.improve(
+            chosen, on, most, ROUGH_TOLERANCE if rough else self.tol, rough
+        )
         results = [candidate for candidate in results if candidate.value > -float("inf")]
         if not results:
             raise FitError("every start led to a likelihood of zero or to a variance of zero")
         results.sort(key=lambda candidate: candidate.merit, reverse=True)
-        if verbose:
+        if self.verbose:
             values = ", ".join(f"{candidate.value:.3f}" for candidate in results)
             print(f"{name}, on {on.n} samples: penalised log-likelihood {values}")
         return results
 
-    def screen(chosen: Sequence[Candidate], leaders: list[Candidate]) -> list[Candidate]:
-        ranked = _in_the_running(stage("screening", chosen, part, few), HOPELESS * part.n)
-        ranked = _distinct(ranked)[: max(3, 2 + len(chosen) // 6)]
-        if not all(candidate.converged for candidate in ranked):
-            ranked = stage("contenders", ranked, part, 6 * few)
-        return _distinct(sorted(leaders + ranked, key=lambda each: each.merit, reverse=True))
 
-    best, few = list(starts), optimiser.screening_iterations
-    if len(best) > 1:
-        best = screen(best, [])
-    for _ in range(MOST_REARRANGEMENTS if rearrange and len(starts) > 1 else 0):
-        assert rearrange is not None
-        leader, best = best[0], screen(rearrange(best[0]), best)
-        if best[0].merit < (leader.merit[0], leader.value + SAME_OPTIMUM):
-            break
-    if len(best) > 1 and part is not series:
-        best = _in_the_running(stage("whole series", best[:3], series, 0), 0)
-        best = stage("run-off", best, series, few // 2) if len(best) > 1 else best
-    return stage("final", best[:1], series, n_iter)[0]
+def undecided(shortlist: list[Candidate]) -> bool:
+    """Return whether another optimum is so close to the best that more samples could tip it."""
+    return any(1 < abs(shortlist[0].value - other.value) < DECISIVE for other in shortlist[1:])
 
 
 def _distinct(ranked: list[Candidate]) -> list[Candidate]:

@@ -22,16 +22,23 @@ def make_starts(
     start_from: Callable[[Ints], Candidate],
     part: Series,
     rng: np.random.Generator,
+    most: int | None = None,
 ) -> list[Candidate]:
-    """Make a start from each labelling, or two if it matters which source gets which label."""
-    starts = []
-    for labels in guesses:
-        options = [start_from(each) for each in _assignments(labels, structure, rng)]
-        if len(options) > 2:
+    """Make a start from each labelling, or two if it matters which source gets which label.
+
+    If `most` is given, only that many are kept, by their likelihoods.
+    """
+
+    def best(options: list[Candidate], count: int) -> list[Candidate]:
+        if len(options) > count:
             options = optimiser.improve(options, part, 0, 0.0, rough=True)
             options.sort(key=lambda option: option.value, reverse=True)
-        starts += options[:2]
-    return starts
+        return options[:count]
+
+    starts = []
+    for labels in guesses:
+        starts += best([start_from(each) for each in _assignments(labels, structure, rng)], 2)
+    return best(starts, most or len(starts))
 
 
 def _assignments(labels: Ints, structure: Structure, rng: np.random.Generator) -> Iterator[Ints]:

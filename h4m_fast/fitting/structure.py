@@ -53,7 +53,7 @@ class Structure:
     """The family of models that a fit searches.
 
     `names` lists each source's own parameter names. `independent` makes it a mixture, whose chain
-    is one row of weights.
+    is one row of weights. `distinct` says that sources differ even if their names do not.
     """
 
     def __init__(
@@ -67,6 +67,7 @@ class Structure:
         shared: Any,
         init: Model | None,
         independent: bool = False,
+        distinct: bool = False,
     ) -> None:
         self.shows, self.n_regimes, self.n_sources = shows, len(shows), len(names)
         self.independent, self.plain_shows = independent, shows.tolist() == list(range(len(shows)))
@@ -88,13 +89,22 @@ class Structure:
             # A stationary start would never visit the regimes that cannot be returned to.
             self.own_initial = True
             self.chain = ChainCoordinates(rows, permitted, self.constraints)
-        self.interchangeable_sources = self.constraints.treat_alike(self.n_sources, own)
+        self.names = names
         self.symmetric = bool(
             permitted.all()
             and self.plain_shows
             and all(each == names[0] for each in names)
-            and self.constraints.treat_alike(self.n_sources, rows + own)
+            and not distinct
+            and self.constraints.treat_alike(self.n_sources)
         )
+
+    def alike_sources(self) -> Bools:
+        """Return which pairs of sources could swap without breaking a constraint on them."""
+        roles = [
+            [self.constraints.role(full_name(name, source)) for name in each]
+            for source, each in enumerate(self.names)
+        ]
+        return np.array([[one == other for other in roles] for one in roles])
 
     def rows_of(self, model: Model) -> Floats:
         """Return a model's chain as the rows that `self.chain` describes."""

@@ -77,7 +77,9 @@ def split_surface(
         )
         # An equal source seen before has its quadrature ready.
         sources = [distinct.setdefault(source, source) for source in changed.sources]
-        return Model(**changed._arguments() | {"sources": sources})
+        return Model(
+            sources, changed.transition, initial=changed._arguments()["initial"], shows=model.shows
+        )
 
     loglik = np.array([evaluator.loglik(model_at(place)._spec) for place in np.ndindex(shape)])
     best = tuple(map(int, np.unravel_index(loglik.argmax(), shape)))

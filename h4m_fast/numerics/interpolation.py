@@ -17,7 +17,8 @@ NEGLIGIBLE = 90.0  # nats
 def lobatto(count: int) -> tuple[Floats, Floats]:
     """Return Chebyshev points with both ends, and the map from values there to coefficients."""
     nodes = -np.cos(np.linspace(0, np.pi, count))
-    return nodes, np.linalg.inv(np.polynomial.chebyshev.chebvander(nodes, count - 1)).T
+    terms = np.polynomial.chebyshev.chebvander(nodes, count - 1)
+    return nodes, np.linalg.inv(terms).T.astype(np.float64)
 
 
 class Interpolant:
@@ -30,29 +31,28 @@ class Interpolant:
         self, function: Callable[[Floats], Floats], points: Floats, tolerance: float
     ) -> None:
         self.points = np.ascontiguousarray(points)
-        self.edges, self.coefficients = np.array([points.min(), points.max()]), None
+        self.edges = np.array([points.min(), points.max()])
+        self.coefficients: Floats | None = None
         self.loose: slice | np.ndarray = slice(None)
         if len(points) > 8 * FEW and self.edges[0] < self.edges[1]:
             self._fit(function, tolerance)
-            self.loose = (
-                np.flatnonzero(np.isnan(self._evaluate(0))) if self._has_holes else slice(0)
-            )
         self.values = function(self.points[self.loose])
 
     def _fit(self, function: Callable[[Floats], Floats], tolerance: float) -> None:
         stride = len(self.points) // 16_384 + 1
         sample, (nodes, transform) = np.sort(self.points[::stride]), lobatto(TERMS)
-        cuts = np.linspace(self.edges[0], self.edges[1], 9)
+        # Quantiles too, lest one far point leave all the others between two nodes.
+        bulk = np.linspace(sample[len(sample) // 200], sample[-len(sample) // 200], 7)
+        cuts = np.union1d(self.edges, bulk)
         lows, highs, settled, peak = cuts[:-1], cuts[1:], [], -np.inf
         while len(lows):
             at = lows[:, None] + (highs - lows)[:, None] * (1 + nodes) / 2
             values = function(at.ravel()).reshape(-1, *at.shape)
-            finite = np.isfinite(values).all(axis=(0, 2))
+            finite = np.isfinite(values.sum(axis=(0, 2)))
             series = np.where(finite[:, None], values, 0) @ transform
             peak, tails = max(peak, values[0].max()), np.abs(series[0, :, -3:]).max(axis=1)
             faint = values[0].max(axis=1) < min(peak, 0) - NEGLIGIBLE
-            allowed = np.where(faint, 1e-3, tolerance) + 1e-14 * np.abs(series[0, :, 0])
-            smooth = finite & (tails < allowed)
+            smooth = finite & (tails < np.where(faint, 1e-3, tolerance))
             counts = stride * (sample.searchsorted(highs) - sample.searchsorted(lows))
             final = smooth | (counts <= FEW) | (highs - lows < 1e-9 * np.ptp(self.edges))
             settled.append((lows[final], np.where(smooth[:, None], series, np.nan)[:, final]))
@@ -60,10 +60,12 @@ class Interpolant:
             lows, highs = np.append(lows[~final], middles), np.append(middles, highs[~final])
         starts = np.concatenate([each[0] for each in settled])
         self.edges = np.append(np.sort(starts), self.edges[1])
-        self.coefficients = np.concatenate([each[1] for each in settled], 1).take(
-            starts.argsort(), 1
-        )
-        self._has_holes = bool(np.isnan(self.coefficients[0, :, 0]).any())
+        coefficients = np.concatenate([each[1] for each in settled], axis=1)
+        self.coefficients = coefficients.take(starts.argsort(), axis=1)
+        if np.isnan(coefficients[0, :, 0]).any():
+            self.loose = np.flatnonzero(np.isnan(self._evaluate(0)))
+        else:
+            self.loose = slice(0)
 
     def _evaluate(self, which: int) -> Floats:
         values = np.empty(len(self.points))

@@ -25,7 +25,8 @@ BURN_IN, PILOT = 2000, 4000
 def _rule() -> tuple[Floats, Floats, Floats]:
     """Return nodes, weights, and the map from values to the last two Legendre coefficients."""
     nodes, weights = np.polynomial.legendre.leggauss(ORDER)
-    return nodes, weights, np.linalg.inv(np.polynomial.legendre.legvander(nodes, ORDER - 1))[-2:].T
+    to_series = np.linalg.inv(np.polynomial.legendre.legvander(nodes, ORDER - 1))
+    return nodes, weights, to_series[-2:].T.astype(np.float64)
 
 
 class Quadrature:
@@ -75,6 +76,19 @@ class Quadrature:
         ]
         ends = self.edges[[0, -1]] == self.dynamics.support
         return -np.inf if ends[0] else inside[0], np.inf if ends[1] else inside[-1]
+
+    @property
+    def reach(self) -> tuple[float, float]:
+        """The range beyond which the nodes end, or their probabilities underflow."""
+        held = self.nodes[self.stationary > 1e-120]
+        ends = self.edges[[0, -1]] == self.dynamics.support
+        return -np.inf if ends[0] else held[0], np.inf if ends[1] else held[-1]
+
+    @property
+    def spills(self) -> bool:
+        """Whether much probability presses on an end of the nodes."""
+        open_ends = self.edges[[0, -1]] != self.dynamics.support
+        return bool((self.stationary[[0, -1]] * open_ends).max() > 1e-7)
 
     def draw(self, uniform: float) -> float:
         """Return a quantile of the stationary distribution, continuous in the parameters."""
@@ -139,7 +153,7 @@ class Quadrature:
         edges, widths = self.edges, np.diff(self.edges)
         mass = self.stationary.reshape(-1, ORDER).sum(axis=1)
         outermost = (self.stationary / self.weights)[[0, -1]] * widths[[0, -1]]
-        ends = (edges[[0, -1]] + [-1.5, 1.5] * widths[[0, -1]])[outermost > TAIL_MASS]
+        ends = (edges[[0, -1]] + np.array([-1.5, 1.5]) * widths[[0, -1]])[outermost > TAIL_MASS]
         tails = np.maximum(*(_tails(logs) for logs in (self._logs, self._logs.T)))
         unresolved = np.flatnonzero((tails > RESOLVED) & (widths > 1e-9 * np.ptp(edges)))
         room = max(USUAL_PANELS - len(widths), 2 * (self.astray() > 1e-3 or tails.max() > 0.3))
@@ -179,14 +193,16 @@ def solve(dynamics: Dynamics) -> Quadrature:
     edges = _first_edges(dynamics)
     quadrature = Quadrature(dynamics, edges)
     while len(quadrature.edges) < len(edges := quadrature.better_edges()) <= MOST_PANELS:
+        if quadrature.spills and len(edges) > MOST_PANELS // 2:
+            raise _unsettled(dynamics)
         quadrature = Quadrature(dynamics, edges)
+    if quadrature.spills:
+        raise _unsettled(dynamics)
     if quadrature.astray() > 0.01:
         raise SourceError(
             f"the density of {dynamics.density} does not integrate to 1 over the next value, but "
             f"to about {quadrature.stationary @ quadrature.totals:.3g}"
         )
-    if len(edges) > MOST_PANELS and quadrature.stationary[[0, -1]].max() > 1e-7:
-        raise _unsettled(dynamics)
     return quadrature
 
 
@@ -206,7 +222,7 @@ def _first_edges(dynamics: Dynamics) -> Floats:
     ordered = np.sort(draws)
     low, high = ordered[[PILOT // 100, -PILOT // 100]]
     low, high = np.clip([2.25 * low - 1.25 * high, 2.25 * high - 1.25 * low], *dynamics.support)
-    if high - low > MOST_PANELS * WIDTHS_PER_PANEL * noise:
+    if high - low > MOST_PANELS // 2 * WIDTHS_PER_PANEL * noise:
         raise _unsettled(dynamics)
     cuts = breakpoints(dynamics, low, high, ordered[[PILOT // 5, 2 * PILOT // 3]])
     stops = np.concatenate([[low], cuts, [high]])
@@ -233,5 +249,5 @@ def require_sane(dynamics: Dynamics, draws: Floats) -> None:
 def _unsettled(dynamics: Dynamics) -> SourceError:
     return SourceError(
         f"the chain of {dynamics.mover} diverges, or wanders over more than "
-        f"{MOST_PANELS * WIDTHS_PER_PANEL:.0f} widths of its noise"
+        f"{MOST_PANELS // 2 * WIDTHS_PER_PANEL:.0f} widths of its noise"
     )

@@ -20,7 +20,7 @@ NO_PANELS = np.empty(0, np.int32)
 
 @cache
 def _moments_to_weights() -> Floats:
-    return np.linalg.inv(np.vander(lobatto(POWERS)[0], increasing=True))
+    return np.linalg.inv(np.vander(lobatto(POWERS)[0], increasing=True)).astype(np.float64)
 
 
 class Panels:

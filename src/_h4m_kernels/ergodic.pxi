@@ -47,27 +47,46 @@ def spread_draws(const double[::1] draws, const double[::1] edges, const double[
     Each interval of `edges` has `parts` panels, `densities` of them to the unit. The draws'
     panels are written to `panels`, unless that is empty.
     """
-    cdef Py_ssize_t i, j, coarse, part, intervals = edges.shape[0] - 1
-    cdef double u, square, fourth, eighth
-    cdef double[4] low
-    cdef double* row
+    cdef Py_ssize_t group, first, count, i
+    cdef int32_t[DRAWS_AT_ONCE] places
+    cdef double[DRAWS_AT_ONCE] offsets
     with nogil:
-        for i in range(draws.shape[0]):
-            coarse = panel_of(&edges[0], intervals, draws[i])
-            u = min(max((draws[i] - edges[coarse]) * densities[coarse], 0), <double> parts)
-            part = min(<Py_ssize_t> u, parts - 1)
-            u = 2 * (u - part) - 1
-            square = u * u
-            fourth = square * square
-            eighth = fourth * fourth
-            low[0], low[1], low[2], low[3] = 1, u, square, square * u
-            row = &moments[coarse * parts + part, 0]
-            for j in range(4):
-                row[j] += low[j]
-                row[4 + j] += fourth * low[j]
-                row[8 + j] += eighth * low[j]
+        for group in range((draws.shape[0] + DRAWS_AT_ONCE - 1) // DRAWS_AT_ONCE):
+            first = group * DRAWS_AT_ONCE
+            count = min(<Py_ssize_t> DRAWS_AT_ONCE, draws.shape[0] - first)
+            locate(&draws[first], count, edges, &densities[0], parts, places, offsets)
+            for i in range(count):
+                add_powers(offsets[i], &moments[places[i], 0])
             if panels.shape[0]:
-                panels[i] = coarse * parts + part
+                memcpy(&panels[first], places, count * sizeof(int32_t))
+
+
+cdef inline void locate(const double* draws, Py_ssize_t count, const double[::1] edges,
+                        const double* densities, int32_t parts, int32_t* places,
+                        double* offsets) noexcept nogil:
+    """In separate short loops, since one long chain for each draw would run one at a time."""
+    cdef Py_ssize_t i
+    cdef int32_t part
+    cdef double u
+    for i in range(count):
+        places[i] = panel_of(&edges[0], edges.shape[0] - 1, draws[i])
+        offsets[i] = (draws[i] - edges[places[i]]) * densities[places[i]]
+    for i in range(count):
+        u = offsets[i] if offsets[i] > 0 else 0
+        u = u if u < parts else parts
+        part = min(<int32_t> u, parts - 1)
+        places[i], offsets[i] = places[i] * parts + part, 2 * (u - part) - 1
+
+
+cdef inline void add_powers(double u, double* row) noexcept nogil:
+    cdef Py_ssize_t j
+    cdef double square = u * u, fourth = square * square
+    cdef double[4] low
+    low[0], low[1], low[2], low[3] = 1, u, square, square * u
+    for j in range(4):
+        row[j] += low[j]
+        row[4 + j] += fourth * low[j]
+        row[8 + j] += fourth * fourth * low[j]
 
 
 def evaluate_pieces(const double[::1] edges, const double[:, ::1] coefficients,
