@@ -183,7 +183,7 @@ class Source(Value):
         return self.mean - reach, self.mean + reach
 
     def _log_link(self, x: Floats, z: Floats, steps: int) -> Floats:
-        """Return the closed-form log-density of z, some steps after x; 0 means that x is unknown."""
+        """Return the closed-form log-density of z some steps after x; with 0, x is unknown."""
         rho, fraction = link_table(first_coef(self), np.array([steps]))[0, :2]
         variance = fraction * self.stationary_variance
         with np.errstate(over="ignore"):
@@ -212,7 +212,7 @@ class _LinearDynamics(GaussianDynamics):
 
 
 def at_points(function: Callable[[Floats], Floats], points: ArrayLike, outputs: int) -> Floats:
-    """Apply a density, which maps m finite points to (outputs, m) values, to an array of any shape."""
+    """Apply a density, which maps m finite points to (outputs, m) values, to any array."""
     array = regular_array("points", points, DataError)
     if array.dtype.kind not in "fiub":
         raise DataError(f"points must hold real numbers, not {array.dtype}")

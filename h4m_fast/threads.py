@@ -21,7 +21,7 @@ def thread_count() -> int:
 def run_jobs(
     work: Callable[[Job], Result], jobs: Sequence[Job], stop: Event | None = None
 ) -> list[Result]:
-    """Return each job's result, in order. On an error or Ctrl-C, `stop` is set for long jobs to see.
+    """Return each job's result, in order. On an error or Ctrl-C, long jobs see `stop` set.
 
     The pool lives for one call only, because a lasting one hangs in a child after `fork`.
     """

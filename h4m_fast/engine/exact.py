@@ -26,7 +26,7 @@ def require_cover(sources: Sequence[Source]) -> None:
     """Refuse sources that the exact recursion does not cover."""
     if not covers(sources):
         raise LimitError(
-            "the full likelihood covers two sources, or one source with memory among i.i.d. ones; for "
+            "the full likelihood covers two sources, or one with memory among i.i.d. ones; for "
             f"these {len(sources)} sources there are only `sample`, `split_loglik`, and fits with "
             'method="split" (--method split)'
         )

@@ -232,8 +232,8 @@ def _warn_of_trouble(
     if best.collapsed:
         sources = sorted(order.argsort()[list(best.collapsed)].tolist())
         warnings.warn(
-            f"source {', '.join(map(str, sources))} rests on very few samples, or on values so nearly "
-            "equal that the penalty sets its variance",
+            f"source {', '.join(map(str, sources))} rests on very few samples, or on values "
+            "so nearly equal that the penalty sets its variance",
             DegenerateRegimeWarning,
             stacklevel=3,
         )

@@ -1,4 +1,4 @@
-"""The split likelihood on a grid of parameters, which is the estimate of Vandekerkhove's section 4."""
+"""The split likelihood on a grid of parameters: the estimate of Vandekerkhove's section 4."""
 
 import math
 from collections.abc import Mapping

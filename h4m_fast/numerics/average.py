@@ -8,7 +8,14 @@ from h4m_fast import chain
 from h4m_fast.checks import Floats
 from h4m_fast.numerics.dynamics import Dynamics, exponentiated
 from h4m_fast.numerics.interpolation import NEGLIGIBLE, Interpolant, lobatto
-from h4m_fast.numerics.spread import POWERS, Panels, densities_by_piece, positive_sum, weights_of
+from h4m_fast.numerics.spread import (
+    POWERS,
+    ROW,
+    Panels,
+    densities_by_piece,
+    positive_sum,
+    weights_of,
+)
 from h4m_fast.threads import run_jobs
 
 TERMS_PER_JOB = 20_000_000
@@ -51,7 +58,7 @@ class _PanelSums:
 
     def __init__(self, dynamics: Dynamics, draws: Floats, panels: Panels) -> None:
         self.dynamics, self.draws, self.panels = dynamics, draws, panels
-        moments, self.panel_of = np.zeros((panels.count, POWERS)), np.empty(len(draws), np.int32)
+        moments, self.panel_of = np.zeros((panels.count, ROW)), np.empty(len(draws), np.int32)
         panels.spread(draws, moments, self.panel_of)
         self.used = np.flatnonzero(moments[:, 0])
         self.nodes, self.counts = panels.nodes(self.used), moments[self.used, 0]
@@ -63,6 +70,12 @@ class _PanelSums:
         keys = self.panel_of.astype(np.min_scalar_type(self.panels.count))  # for a radix sort
         return np.split(
             self.draws[keys.argsort(kind="stable")], self.counts.cumsum()[:-1].astype(int)
+        )
+
+    def _draws_in(self, panel: int, others: int) -> Floats:
+        """A few panels are quicker to pick out than all are to sort."""
+        return (
+            self._by_panel[panel] if others > 4 else self.draws[self.panel_of == self.used[panel]]
         )
 
     def _assess(self, rows: Floats) -> tuple[Floats, Floats, np.ndarray]:
@@ -94,10 +107,13 @@ class _PanelSums:
             totals = np.maximum((sums * ~failed).sum(axis=1), 0)
             totals = np.where(tops < -3 * NEGLIGIBLE, positive_sum(totals, crude), totals)
             logs[part] = chain.log_of(totals) + tops
-            pairs.append(np.array(np.nonzero(failed)) + [[part.start], [0]])
+            at, panels = np.nonzero(failed)
+            pairs.append(np.array([at + part.start, panels]))
         at, panels = np.concatenate(pairs, axis=1)
         order, direct = panels.argsort(kind="stable"), np.zeros(len(points))
         failing, firsts = np.unique(panels[order], return_index=True)
         for panel, chosen in zip(failing, np.split(at[order], firsts)[1:], strict=True):
-            direct[chosen] += self.dynamics.summed_density(self._by_panel[panel], points[chosen])
+            direct[chosen] += self.dynamics.summed_density(
+                self._draws_in(panel, len(failing)), points[chosen]
+            )
         return np.logaddexp(logs, chain.log_of(direct))[None] - np.log(len(self.draws))

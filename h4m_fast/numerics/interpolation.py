@@ -8,7 +8,7 @@ import numpy as np
 import _h4m_kernels
 from h4m_fast.checks import Floats
 
-TERMS = 16
+TERMS = 16  # as in ergodic.pxi
 FEW = 4 * TERMS  # points that are cheaper to evaluate than to interpolate
 NEGLIGIBLE = 90.0  # nats
 
@@ -19,6 +19,13 @@ def lobatto(count: int) -> tuple[Floats, Floats]:
     nodes = -np.cos(np.linspace(0, np.pi, count))
     terms = np.polynomial.chebyshev.chebvander(nodes, count - 1)
     return nodes, np.linalg.inv(terms).T.astype(np.float64)
+
+
+@cache
+def _to_powers() -> Floats:
+    """Return the map from a Chebyshev series to a power series, which is quicker to evaluate."""
+    rows = [np.polynomial.chebyshev.cheb2poly(row) for row in np.eye(TERMS)]
+    return np.array([np.pad(row, (0, TERMS - len(row))) for row in rows])
 
 
 class Interpolant:
@@ -61,7 +68,7 @@ class Interpolant:
         starts = np.concatenate([each[0] for each in settled])
         self.edges = np.append(np.sort(starts), self.edges[1])
         coefficients = np.concatenate([each[1] for each in settled], axis=1)
-        self.coefficients = coefficients.take(starts.argsort(), axis=1)
+        self.coefficients = coefficients.take(starts.argsort(), axis=1) @ _to_powers()
         if np.isnan(coefficients[0, :, 0]).any():
             self.loose = np.flatnonzero(np.isnan(self._evaluate(0)))
         else:

@@ -11,7 +11,14 @@ from h4m_fast import chain
 from h4m_fast.checks import Floats
 from h4m_fast.numerics.interpolation import Interpolant
 from h4m_fast.numerics.quadrature import Quadrature, require_sane
-from h4m_fast.numerics.spread import POWERS, Panels, densities_by_piece, positive_sum, weights_of
+from h4m_fast.numerics.spread import (
+    POWERS,
+    ROW,
+    Panels,
+    densities_by_piece,
+    positive_sum,
+    weights_of,
+)
 from h4m_fast.threads import run_jobs
 
 PARTS = 12  # of each quadrature panel
@@ -45,7 +52,7 @@ class MonteCarlo:
     def __init__(self, quadrature: Quadrature, draws: int, seed: tuple[int, ...]) -> None:
         self.dynamics, self.draws, count = quadrature.dynamics, draws, batch_count(draws)
         panels, stop = Panels(quadrature.edges, PARTS), threading.Event()
-        moments = np.zeros((count, panels.count, POWERS))
+        moments = np.zeros((count, panels.count, ROW))
         groups = np.array_split(np.arange(count), count if draws > LONG_RUN else 1)
 
         def run(batches: np.ndarray) -> None:

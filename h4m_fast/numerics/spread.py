@@ -15,6 +15,7 @@ from h4m_fast.numerics.dynamics import VALUES_AT_ONCE, Dynamics, scaled_rows
 from h4m_fast.numerics.interpolation import lobatto
 
 POWERS = 12  # as in ergodic.pxi
+ROW = 16  # of moments: room for whole vectors
 NO_PANELS = np.empty(0, np.int32)
 
 
@@ -31,7 +32,7 @@ class Panels:
         self._densities = parts / np.diff(edges)
 
     def spread(self, draws: Floats, moments: Floats, panels: np.ndarray = NO_PANELS) -> None:
-        """Add the draws to `moments`, (panels, POWERS), and note the panel of each if asked."""
+        """Add the draws to `moments`, (panels, ROW), and note the panel of each if asked."""
         _h4m_kernels.active().spread_draws(
             draws, self.edges, self._densities, self.parts, moments, panels
         )
@@ -45,7 +46,7 @@ class Panels:
 
 def weights_of(moments: Floats) -> Floats:
     """Return the weights on the nodes that have these moments, on the last axis."""
-    return moments @ _moments_to_weights()
+    return moments[..., :POWERS] @ _moments_to_weights()
 
 
 def densities_by_piece(

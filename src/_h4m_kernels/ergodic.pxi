@@ -3,9 +3,8 @@
 cdef enum:
     POWERS = 12  # the moments kept of the draws in each panel
     DRAWS_AT_ONCE = 512  # within the first-level cache
-    POINTS_AT_ONCE = 8
-
-n_powers = POWERS
+    TERMS = 16  # of each polynomial piece
+    CELLS = 1024
 
 
 def exponentiate_in_place(double[::1] values):
@@ -30,47 +29,68 @@ def sum_gaussians(const double[::1] means, const double[::1] precisions,
                 out[at] += exponentiate(terms, count, 0)
 
 
-cdef inline Py_ssize_t panel_of(const double* edges, Py_ssize_t panels, double x) noexcept nogil:
-    """A binary search without branches; the end panels take what is outside."""
-    cdef Py_ssize_t half, low = 0
-    while panels > 1:
-        half = panels // 2
-        low += half * (x >= edges[low + half])
-        panels -= half
-    return low
+cdef struct Intervals:  # a table of equal cells finds the interval that holds a value
+    const double* edges
+    Py_ssize_t count
+    double cells_per_unit
+    int32_t[CELLS] first
+
+
+cdef void index_intervals(const double[::1] edges, Intervals* out) noexcept nogil:
+    cdef Py_ssize_t cell, at = 0
+    out.edges, out.count = &edges[0], edges.shape[0] - 1
+    out.cells_per_unit = <double> CELLS / (edges[out.count] - edges[0])
+    for cell in range(CELLS):
+        while at + 1 < out.count and (edges[at + 1] - edges[0]) * out.cells_per_unit < cell:
+            at += 1
+        out.first[cell] = at
+
+
+cdef inline Py_ssize_t interval_of(const Intervals* intervals, double x) noexcept nogil:
+    """The end intervals take what is outside."""
+    cdef double cell = (x - intervals.edges[0]) * intervals.cells_per_unit
+    cdef Py_ssize_t at = intervals.first[<Py_ssize_t> min(max(cell, 0), CELLS - 1.0)]
+    while x >= intervals.edges[at + 1] and at + 1 < intervals.count:
+        at += 1
+    return at
 
 
 def spread_draws(const double[::1] draws, const double[::1] edges, const double[::1] densities,
-                 Py_ssize_t parts, double[:, ::1] moments, int32_t[::1] panels):
+                 int32_t parts, double[:, ::1] moments, int32_t[::1] panels):
     """Add each draw's powers, in its panel's own coordinate from -1 to 1, to `moments`.
 
-    Each interval of `edges` has `parts` panels, `densities` of them to the unit. The draws'
-    panels are written to `panels`, unless that is empty.
+    Each interval of `edges` has `parts` panels, `densities` of them to the unit. A row of
+    `moments` has room for whole vectors. The draws' panels go to `panels`, unless that is empty.
     """
     cdef Py_ssize_t group, first, count, i
     cdef int32_t[DRAWS_AT_ONCE] places
     cdef double[DRAWS_AT_ONCE] offsets
+    cdef vec[3] bits
+    cdef Intervals intervals
     with nogil:
+        index_intervals(edges, &intervals)
+        for i in range(3 * LANES):
+            lanes_of(bits)[i] = (i % LANES) >> (i // LANES) & 1
         for group in range((draws.shape[0] + DRAWS_AT_ONCE - 1) // DRAWS_AT_ONCE):
             first = group * DRAWS_AT_ONCE
             count = min(<Py_ssize_t> DRAWS_AT_ONCE, draws.shape[0] - first)
-            locate(&draws[first], count, edges, &densities[0], parts, places, offsets)
+            locate(&draws[first], count, &intervals, &densities[0], parts, places, offsets)
             for i in range(count):
-                add_powers(offsets[i], &moments[places[i], 0])
+                add_powers(splat(offsets[i]), bits, <vec*> &moments[places[i], 0])
             if panels.shape[0]:
                 memcpy(&panels[first], places, count * sizeof(int32_t))
 
 
-cdef inline void locate(const double* draws, Py_ssize_t count, const double[::1] edges,
+cdef inline void locate(const double* draws, Py_ssize_t count, const Intervals* intervals,
                         const double* densities, int32_t parts, int32_t* places,
                         double* offsets) noexcept nogil:
     """In separate short loops, since one long chain for each draw would run one at a time."""
-    cdef Py_ssize_t i
+    cdef Py_ssize_t i, at
     cdef int32_t part
     cdef double u
     for i in range(count):
-        places[i] = panel_of(&edges[0], edges.shape[0] - 1, draws[i])
-        offsets[i] = (draws[i] - edges[places[i]]) * densities[places[i]]
+        at = interval_of(intervals, draws[i]) if intervals.count > 1 else 0
+        places[i], offsets[i] = at, (draws[i] - intervals.edges[at]) * densities[at]
     for i in range(count):
         u = offsets[i] if offsets[i] > 0 else 0
         u = u if u < parts else parts
@@ -78,44 +98,39 @@ cdef inline void locate(const double* draws, Py_ssize_t count, const double[::1]
         places[i], offsets[i] = places[i] * parts + part, 2 * (u - part) - 1
 
 
-cdef inline void add_powers(double u, double* row) noexcept nogil:
+cdef inline void add_powers(vec u, const vec* bits, vec* row) noexcept nogil:
+    """`bits` holds the binary digits of each lane's number, which is its first power."""
     cdef Py_ssize_t j
-    cdef double square = u * u, fourth = square * square
-    cdef double[4] low
-    low[0], low[1], low[2], low[3] = 1, u, square, square * u
-    for j in range(4):
-        row[j] += low[j]
-        row[4 + j] += fourth * low[j]
-        row[8 + j] += fourth * fourth * low[j]
+    cdef vec powers = splat(1)
+    for j in range(3):
+        if 1 << j < LANES:
+            powers = powers * (bits[j] * u + (1.0 - bits[j]))
+            u = u * u
+    for j in range((POWERS + LANES - 1) // LANES):
+        row[j] += powers
+        powers = powers * u
 
 
 def evaluate_pieces(const double[::1] edges, const double[:, ::1] coefficients,
                     const double[::1] points, double[::1] out):
-    """Evaluate a piecewise Chebyshev series by Clenshaw's rule, on several points in step."""
-    cdef Py_ssize_t group, first, j, m, panel, terms = coefficients.shape[1]
-    cdef Py_ssize_t[POINTS_AT_ONCE] at
-    cdef double[POINTS_AT_ONCE] u, above, current
-    cdef double x
+    """Evaluate polynomial pieces, each in its own coordinate from -1 to 1."""
+    cdef Py_ssize_t i, at
+    cdef Intervals intervals
     with nogil:
-        for group in range((points.shape[0] + POINTS_AT_ONCE - 1) // POINTS_AT_ONCE):
-            first = group * POINTS_AT_ONCE
-            for j in range(POINTS_AT_ONCE):
-                x = points[min(first + j, points.shape[0] - 1)]
-                panel = panel_of(&edges[0], coefficients.shape[0], x)
-                at[j], above[j], current[j] = panel * terms, 0, 0
-                u[j] = 4 * (x - edges[panel]) / (edges[panel + 1] - edges[panel]) - 2
-            for m in range(terms - 1, -1, -1):
-                clenshaw_step(&coefficients[0, m], at, u, above, current)
-            for j in range(min(<Py_ssize_t> POINTS_AT_ONCE, points.shape[0] - first)):
-                out[first + j] = current[j] - 0.5 * u[j] * above[j]
+        index_intervals(edges, &intervals)
+        for i in range(points.shape[0]):
+            at = interval_of(&intervals, points[i])
+            out[i] = polynomial(&coefficients[at, 0],
+                                2 * (points[i] - edges[at]) / (edges[at + 1] - edges[at]) - 1)
 
 
-cdef inline void clenshaw_step(const double* coefficients, const Py_ssize_t* at, const double* u,
-                               double* above, double* current) noexcept nogil:
-    cdef Py_ssize_t j
-    cdef vec following
-    for j in range(POINTS_AT_ONCE // LANES):
-        following = (gather(coefficients, at + j * LANES) - vec_at(above + j * LANES)
-                     + vec_at(u + j * LANES) * vec_at(current + j * LANES))
-        (<vec*> above)[j] = vec_at(current + j * LANES)
-        (<vec*> current)[j] = following
+cdef inline double polynomial(const double* terms, double u) noexcept nogil:
+    """Four interleaved Horner rules in u^4, so that they overlap."""
+    cdef Py_ssize_t j, m
+    cdef double square = u * u, fourth = square * square
+    cdef double[4] sums
+    for j in range(4):
+        sums[j] = terms[TERMS - 4 + j]
+        for m in range(TERMS // 4 - 2, -1, -1):
+            sums[j] = sums[j] * fourth + terms[4 * m + j]
+    return (sums[0] + u * sums[1]) + square * (sums[2] + u * sums[3])

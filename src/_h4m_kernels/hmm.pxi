@@ -48,8 +48,10 @@ cdef class HMMLanes(GaussianLanes):
                 self.carry_doubt(first, steps, densities, alphas)
             if self.mode == FILTER:
                 self.write_rows(first, steps, alphas + regimes)
-        for k in range(regimes if self.dense else 0):
-            self.doubt[k] = splat(DENSE_DOUBT)
+        if self.dense:
+            self.doubt[0] = DENSE_DOUBT * sum_of(self.probability, regimes)
+            for k in range(1, regimes):
+                self.doubt[k] = self.doubt[0]
 
     cdef void advance_chunk(self, Py_ssize_t first, Py_ssize_t count, vec* densities,
                             vec* alphas) noexcept nogil:
