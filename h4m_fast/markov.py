@@ -24,7 +24,7 @@ Bounds = Mapping[str, tuple[float | None, float | None]]
 class UserSource(Source):
     """A first-order source given by functions. Numba compiles them at first use."""
 
-    order, closed_form = 1, False
+    order, closed_form, gaussian = 1, False, False
     bounds: dict[str, tuple[float, float]]
     start: float
     _functions: dict[str, Callable[..., float]]

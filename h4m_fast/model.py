@@ -46,6 +46,9 @@ class Model(Value):
         The probabilities of the first regime. The default is the stationary distribution.
     shows : sequence of K ints, optional
         The source that each regime shows. The default is one regime for each source.
+    depth : int, optional
+        Where the model is not `exact`, and in `reconstruct`: paths are merged only if their last
+        `depth` regimes agree. The cost grows as K^depth, and a depth of n is exact.
 
     Attributes
     ----------
@@ -60,6 +63,7 @@ class Model(Value):
     initial: Floats
     stationary: Floats
     shows: Ints
+    depth: int | None
     _spec: Spec
 
     def __init__(
@@ -69,13 +73,17 @@ class Model(Value):
         *,
         initial: ArrayLike | None = None,
         shows: ArrayLike | None = None,
+        depth: int | None = None,
     ) -> None:
         sources = _as_sources(sources)
         shown = as_shows(shows, len(sources))
         moves = chain.as_probabilities("transition", transition, (len(shown), len(shown)))
         first = None if initial is None else chain.as_probabilities("initial", initial, shown.shape)
         stationary = frozen(chain.stationary(moves, first))
-        spec = Spec(sources, shown, moves, stationary if first is None else first, stationary)
+        depth = None if depth is None else whole_number("depth", depth, 1)
+        spec = Spec(
+            sources, shown, moves, stationary if first is None else first, stationary, depth
+        )
         vars(self).update(spec._asdict(), _spec=spec)
 
     def _arguments(self) -> dict[str, Any]:
@@ -85,11 +93,12 @@ class Model(Value):
             "transition": self.transition.tolist(),
             "initial": self.initial.tolist() if self._spec.own_initial else None,
             "shows": None if plain else self.shows.tolist(),
+            "depth": self.depth,
         }
 
     @property
     def exact(self) -> bool:
-        """Whether the exact recursion covers it: two sources, or at most one with memory."""
+        """Whether its likelihood is exact: no order above 1, and two sources or one with memory."""
         return exact.covers(self.sources)
 
     @property
@@ -133,7 +142,7 @@ class Model(Value):
         ]
         transition = [row([f"transition[{i},{j}]" for j in regimes], i) for i in regimes]
         initial = row([f"initial[{k}]" for k in regimes], None) if self._spec.own_initial else None
-        return Model(sources, transition, initial=initial, shows=self.shows)
+        return Model(sources, transition, initial=initial, shows=self.shows, depth=self.depth)
 
     def align(self, other: "Model") -> "Model":
         """Return this model with its regimes relabelled to match those of `other`.
@@ -163,7 +172,9 @@ class Model(Value):
         """By regime: its means, its widths, and traits that have no units."""
         shown = [self.sources[index] for index in self.shows]
         means = np.array([np.atleast_1d(source.mean) for source in shown])
-        widths = np.sqrt([np.atleast_2d(s.stationary_variance).diagonal() for s in shown])
+        widths = np.sqrt([np.atleast_2d(s.stationary_variance).diagonal() for s in shown]).clip(
+            0, 1e150
+        )
         memory = np.arctanh([first_coef(source) for source in shown])
         # Dwell times only break ties, as between regimes that show one source.
         dwell = 0.01 * np.log(1 - self.transition.diagonal() + 1e-12)
@@ -177,6 +188,7 @@ class Model(Value):
             self.transition[order][:, order],
             initial=self.initial[order] if self._spec.own_initial else None,
             shows=[sources.index(index) for index in self.shows[order]],
+            depth=self.depth,
         )
 
     def sample(self, n: int, random_state: Seed = None) -> tuple[Floats, Ints]:
@@ -312,6 +324,22 @@ class Model(Value):
         """
         series = self._series(z, lengths)
         return series.label(exact.decode(self._spec, series)[1], "regime")
+
+    def reconstruct(self, z: SeriesLike, lengths: ArrayLike | None = None) -> tuple[Any, Any]:
+        """Return the value of every source at every sample, hidden or not, given the whole series.
+
+        Parameters
+        ----------
+        z : array of shape (n,)
+        lengths : sequence of int, optional
+
+        Returns
+        -------
+        mean, sd : ndarray or DataFrame of shape (n, sources)
+        """
+        series = self._series(z, lengths)
+        mean, sd = exact.reconstruct(self._spec, series)
+        return series.label(mean, "source"), series.label(sd, "source")
 
     def _series(self, z: Any, lengths: Any) -> Series:
         series = as_series(z, lengths)

@@ -47,6 +47,11 @@ class Series:
         self.missing = _find_missing(self.raw)
 
     @cached_property
+    def n_observed(self) -> int:
+        """The number of samples that are not NaN."""
+        return self.n - (0 if self.missing is None else int(np.count_nonzero(self.missing)))
+
+    @cached_property
     def longest(self) -> int:
         """The length of the longest sequence."""
         return int(np.diff(self.bounds).max())

@@ -10,6 +10,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 import _h4m_kernels
+from h4m_fast import autoregression
 from h4m_fast.checks import (
     Floats,
     Ints,
@@ -28,6 +29,9 @@ from h4m_fast.numerics.dynamics import LOG_SQRT_2PI, Dynamics, GaussianDynamics
 from h4m_fast.numerics.interpolation import Interpolant
 from h4m_fast.numerics.monte_carlo import FEWEST_DRAWS, MonteCarlo, batch_count, jackknife_error
 from h4m_fast.numerics.quadrature import Quadrature, solve
+
+HIGHEST_ORDER = 64
+SQRT_2PI = math.sqrt(2 * math.pi)
 
 
 class Value(ABC):
@@ -86,7 +90,8 @@ class Source(Value):
 
     order: int = 0
     n_columns: int = 1
-    closed_form = True  # whether it is Gaussian, with formulas for its densities
+    closed_form = True  # whether its densities have formulas
+    gaussian = True
 
     if TYPE_CHECKING:  # plain attributes, except where they take quadrature
 
@@ -160,15 +165,24 @@ class Source(Value):
             )
             return np.array([density, jackknife_error(density, others) if return_stderr else 0 * z])
 
-        self._dynamics()  # refuses several columns
+        if self.n_columns > 1:
+            raise LimitError("invariant_density covers sources of one column")
         density, stderr = at_points(exact if draws is None else simulated, points, 2)
         return (density, stderr) if return_stderr else density
 
     def _dynamics(self) -> Dynamics:
         """Return how it takes one step."""
-        if self.n_columns > 1:
-            raise LimitError("transition and invariant densities cover sources of one column")
+        if self.n_columns > 1 or self.order > 1 or not self.gaussian:
+            raise LimitError(
+                "Monte Carlo and quadrature cover NonlinearAR, Markov, and Gaussian sources of one "
+                "column and at most order 1"
+            )
         return _LinearDynamics(self)
+
+    def _row(self) -> tuple[float, ...]:
+        """Return its row in the kernels' table of sources (links.pxi), in the data's units."""
+        inverse = self.stationary_variance**-0.5
+        return self.mean, inverse, inverse / SQRT_2PI, 0, 0, 0, 0
 
     @cached_property
     def _quadrature(self) -> Quadrature:
@@ -303,12 +317,12 @@ def _as_covariance(variance: ArrayLike, size: int) -> tuple[Floats, Floats]:
 
 
 class AR(Source):
-    """A Gaussian autoregression, ``x[t] = intercept + coef * x[t - 1] + N(0, variance)``.
+    """A stationary Gaussian autoregression, ``x[t] = intercept + coef . past + N(0, variance)``.
 
     Parameters
     ----------
-    coef : float, or a sequence of one float
-        Strictly between -1 and 1. It is read back as an array of shape (1,).
+    coef : float, or a sequence of up to 64
+        For lags 1, 2 and so on. It is read back as an array of shape (order,).
     intercept : float
     variance : float
         Of the innovations.
@@ -318,22 +332,30 @@ class AR(Source):
     intercept: float
     variance: float
     order = 1
+    _partials: Floats
 
     def __init__(self, coef: ArrayLike, intercept: float = 0.0, variance: float = 1.0) -> None:
         coefs = finite_array("coef", coef).reshape(-1)
-        if len(coefs) != 1:
-            raise LimitError(f"AR sources have order 1, but coef holds {len(coefs)} numbers")
-        a = coefs.item()
-        if abs(a) >= 1:
-            raise ModelError(f"the source is not stationary: coef is {a:g}, not between -1 and 1")
+        if not 1 <= len(coefs) <= HIGHEST_ORDER:
+            raise LimitError(f"an AR source has 1 to {HIGHEST_ORDER} coefs, not {len(coefs)}")
+        partials = autoregression.partial_autocorrelations(coefs)
+        if np.abs(partials).max() >= 1:
+            rule = (
+                "between -1 and 1"
+                if len(coefs) == 1
+                else "with all its roots inside the unit circle"
+            )
+            raise ModelError(f"the source is not stationary: coef is {coefs.tolist()}, not {rule}")
         intercept = finite_number("intercept", intercept)
         variance = positive_number("variance", variance)
         vars(self).update(
             coef=coefs,
             intercept=intercept,
             variance=variance,
-            mean=intercept / (1 - a),
-            stationary_variance=variance / ((1 - a) * (1 + a)),
+            order=len(coefs),
+            mean=intercept / (1 - math.fsum(coefs)),
+            stationary_variance=variance / float(((1 - partials) * (1 + partials)).prod()),
+            _partials=partials,
         )
 
     def _arguments(self) -> dict[str, Any]:
@@ -341,29 +363,48 @@ class AR(Source):
 
     @property
     def params(self) -> dict[str, float]:
-        """``coef[1]`` (for lag 1), ``intercept`` and ``variance``."""
-        return {"coef[1]": self.coef.item(), "intercept": self.intercept, "variance": self.variance}
+        """``coef[1]`` (for lag 1) and so on, ``intercept`` and ``variance``."""
+        coefs = {f"coef[{lag}]": value for lag, value in enumerate(self.coef.tolist(), 1)}
+        return coefs | {"intercept": self.intercept, "variance": self.variance}
+
+    @cached_property
+    def autocorrelations(self) -> Floats:
+        """At lags 0 to `order`, of shape (order + 1,)."""
+        return frozen(autoregression.autocorrelations(self._partials))
 
     def replace(self, changes: Mapping[str, float]) -> Self:
         """Return a copy with the parameters named in `changes` set to new values."""
-        coef, intercept, variance = self._merged(changes).values()
-        return type(self)(coef, intercept, variance)
+        *coefs, intercept, variance = self._merged(changes).values()
+        return type(self)(coefs, intercept, variance)
 
     def _sample_at(self, times: Ints, rng: "np.random.Generator") -> Floats:
+        values = self._skip_to(times, rng) if self.order == 1 else self._run_through(times, rng)
+        values *= math.sqrt(self.stationary_variance)
+        values += self.mean
+        return values
+
+    def _skip_to(self, times: Ints, rng: "np.random.Generator") -> Floats:
+        """At order 1, the values between those shown need not be drawn."""
         values = rng.standard_normal(len(times))
         span = times[-1] - times[0] - len(times) + 2 if len(times) else 0
         oldest = min(span, memory_of(self.coef.item(), 1e-17))
         _h4m_kernels.active().colour_noise(
             link_table(self.coef.item(), np.arange(oldest + 1)), times, values
         )
-        values *= math.sqrt(self.stationary_variance)
-        values += self.mean
         return values
+
+    def _run_through(self, times: Ints, rng: "np.random.Generator") -> Floats:
+        values = rng.standard_normal(self.order + times.max(initial=0))
+        scales, axes = np.linalg.eigh(autoregression.toeplitz(self.autocorrelations, self.order))
+        values[: self.order] = (axes * np.sqrt(scales.clip(0))) @ axes.T @ values[: self.order]
+        values[self.order :] *= math.sqrt(self.variance / self.stationary_variance)
+        _h4m_kernels.active().autoregress(self.coef, values)
+        return values[times]
 
 
 def first_coef(source: Source) -> float:
-    """Return a source's correlation with its last value."""
-    return source.coef.item() if isinstance(source, AR) else 0.0
+    """Return an AR source's correlation with its last value, or 0 for another source."""
+    return float(source._partials[0]) if isinstance(source, AR) else 0.0
 
 
 def memory_of(coef: float, tolerance: float) -> int:

@@ -86,7 +86,7 @@ def test_bad_models(build, message):
         ({"allowed": [[1, 1], [1]]}, "unequal length"),
         ({"tol": -1}, "tol must not"),
         ({"penalty": -1}, "penalty must be"),
-        ({"sources": ["ar", "ar"]}, "sources must"),
+        ({"sources": ["ar", "-t"]}, "sources must"),
     ],
     ids=str,
 )

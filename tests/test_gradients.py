@@ -2,12 +2,13 @@
 
 import numpy as np
 import pytest
-from helpers import MODELS, ar, chain, rng_for, simulate
+from helpers import DENSE_3, MODELS, SPARSE_4, ar, chain, rng_for, simulate
 from numpy.testing import assert_allclose
 
 import h4m_fast as h4m
 from h4m_fast.engine.h4m import H4MRecursion
-from h4m_fast.fitting.objective import Objective, source_names
+from h4m_fast.fitting.charts import chart_for
+from h4m_fast.fitting.objective import Objective
 from h4m_fast.fitting.penalty import make_penalty
 from h4m_fast.fitting.structure import Structure
 from h4m_fast.series import Series
@@ -15,11 +16,14 @@ from h4m_fast.series import Series
 
 def objective_at(model, block=None, initial="stationary", fixed=None, shared=()):
     orders = [source.order for source in model.sources]
-    names = [source_names(order) for order in orders]
+    charts = list(map(chart_for, model.sources, orders))
+    names = [chart.keys for chart in charts]
     structure = Structure(
         model.shows, names, allowed=None, initial=initial, fixed=fixed, shared=shared, init=model
     )
-    objective = Objective(structure, orders, make_penalty(1.0, 10, np.ones(1)), block)
+    for index, chart in enumerate(charts):
+        chart.constrain(structure.constraints, index, np.zeros(1), orders)
+    objective = Objective(structure, charts, make_penalty(1.0, 10, np.ones(1)), block)
     rows = 0.9 * structure.rows_of(model) + 0.1 / len(model.shows)
     return objective, objective.encode(model.sources, rows)
 
@@ -43,10 +47,48 @@ def gappy(model, n, name):
 @pytest.mark.parametrize("block", [None, 2, 5])
 def test_every_model_with_gaps_and_sequences(simd, name, block):
     model = MODELS[name]
-    if block is None and not model.exact:
-        block = 3
     series = Series(gappy(model, 700, name), [1, 348, 10, 341])
     assert_gradient(*objective_at(model, block), series)
+
+
+SPIKES = [
+    h4m.LogNormal(0.3, 0.6, 0.5),
+    h4m.Gamma(2.5, 0.7, -0.5, sign=-1),
+    h4m.StudentT(0.2, 1.5, 4),
+]
+RESONANT = [h4m.AR([1.2, -0.7], 0.3, 0.5), h4m.AR([0.3, 0.2, -0.5], -0.4, 0.8)]
+RICHER = {
+    "orders 2 and 3": h4m.Model(RESONANT, chain(0.1, 0.2)),
+    "mixed, with a shared source": h4m.Model([*RESONANT, SPIKES[2]], SPARSE_4, shows=[0, 1, 0, 2]),
+    "order 2 with spikes": h4m.Model([RESONANT[0], *SPIKES[:2]], DENSE_3),
+    "order 1 with spikes": h4m.Model([ar(0.8), *SPIKES], SPARSE_4),
+    "no memory": h4m.Model(SPIKES, DENSE_3),
+}
+
+
+@pytest.mark.parametrize("name", RICHER)
+@pytest.mark.parametrize("block", [None, 4])
+def test_higher_orders_and_other_families(simd, name, block):
+    z = RICHER[name].sample(1500, random_state=0)[0]
+    z[rng_for(name).random(1500) < 0.05] = np.nan
+    assert_gradient(*objective_at(RICHER[name], block), Series(z, [1, 1000, 499]))
+
+
+def test_spikes_in_the_careful_kernel(simd):
+    z = RICHER["order 1 with spikes"].sample(500, random_state=0)[0]
+    z[250] = 1e12
+    objective, point = objective_at(h4m.Model([ar(0.8), *SPIKES], np.full((4, 4), 0.25)))
+    assert_gradient(objective, point, Series(z))
+
+
+@pytest.mark.parametrize(
+    "constraints",
+    [{"fixed": {"coef[1,2]": 0.0, "intercept[0]": 0.3}}, {"shared": [("coef[0,2]", "coef[1,3]")]}],
+    ids=str,
+)
+def test_constraints_on_higher_coefs(constraints):
+    model = RICHER["orders 2 and 3"]
+    assert_gradient(*objective_at(model, **constraints), Series(model.sample(500, 0)[0]))
 
 
 @pytest.mark.parametrize("block", [None, 3])

@@ -9,6 +9,7 @@ from h4m_fast.engine.gaps import Gaps
 from h4m_fast.engine.grid import GridRecursion
 from h4m_fast.engine.h4m import H4MRecursion
 from h4m_fast.engine.hmm import Gaussians, HMMRecursion, MixtureRecursion
+from h4m_fast.engine.merged import MergedRecursion
 from h4m_fast.engine.recursion import ACCURACY, LanesRecursion, Recursion
 from h4m_fast.engine.spec import Score, Spec
 from h4m_fast.engine.walk import walk
@@ -16,28 +17,22 @@ from h4m_fast.errors import ImpossibleDataError, LimitError
 from h4m_fast.series import Series
 from h4m_fast.sources import Source
 
+RECONSTRUCTION_CAP = 8  # a hidden source's value is more sensitive to merging than the likelihood
+
 
 def covers(sources: Sequence[Source]) -> bool:
-    """Return whether at most one source with memory is ever hidden."""
-    return len(sources) <= 2 or sum(source.order > 0 for source in sources) <= 1
-
-
-def require_cover(sources: Sequence[Source]) -> None:
-    """Refuse sources that the exact recursion does not cover."""
-    if not covers(sources):
-        raise LimitError(
-            "the full likelihood covers two sources, or one with memory among i.i.d. ones; for "
-            f"these {len(sources)} sources there are only `sample`, `split_loglik`, and fits with "
-            'method="split" (--method split)'
-        )
+    """Return whether the exact recursion does: at most one first-order source is ever hidden."""
+    orders = [source.order for source in sources]
+    return max(orders) <= 1 and (len(sources) <= 2 or sum(orders) <= 1)
 
 
 def _recursion(spec: Spec, series: Series, mode: str, accuracy: float = ACCURACY) -> Recursion:
     """Choose the cheapest recursion that is right for the model."""
-    require_cover(spec.sources)
+    if not covers(spec.sources):
+        return MergedRecursion(spec, series, mode, accuracy)
     if not spec.closed_form:
         return GridRecursion(spec, series, mode)
-    if any(source.order for source in spec.sources):
+    if any(source.order or not source.gaussian for source in spec.sources):
         return H4MRecursion(spec, series, mode, accuracy)
     gaussians = Gaussians.shown(spec.sources, spec.shows)
     independent = np.abs(spec.transition - spec.initial) <= 1e-15 * spec.initial
@@ -49,10 +44,10 @@ def _recursion(spec: Spec, series: Series, mode: str, accuracy: float = ACCURACY
     )
 
 
-def loglik(spec: Spec, series: Series) -> float:
+def loglik(spec: Spec, series: Series, accuracy: float = ACCURACY) -> float:
     """Return the log-likelihood."""
     try:
-        return walk(_recursion(spec, series, "LOGLIK"))[0]
+        return walk(_recursion(spec, series, "LOGLIK", accuracy))[0]
     except ImpossibleDataError:
         return -np.inf
 
@@ -71,14 +66,18 @@ def filter(spec: Spec, series: Series) -> Floats:
     """Return the filtered probabilities, (n, K)."""
     recursion = _recursion(spec, series, "FILTER")
     walk(recursion)
-    return recursion.rows if series.missing is None else Gaps(spec, series).filter(recursion.rows)
+    return (
+        recursion.rows
+        if recursion.series.missing is None
+        else Gaps(spec, series).filter(recursion.rows)
+    )
 
 
 def smooth(spec: Spec, series: Series) -> tuple[float, Floats]:
     """Return the log-likelihood and the smoothed probabilities, (n, K)."""
     recursion = _recursion(spec, series, "SMOOTH")
     total, rows = walk(recursion)[0], recursion.rows
-    if series.missing is not None:
+    if recursion.series.missing is not None:
         rows = Gaps(spec, series).smooth(rows, recursion.break_pairs[0])
     return total, rows
 
@@ -87,8 +86,30 @@ def decode(spec: Spec, series: Series) -> tuple[float, Ints]:
     """Return the log-density of the series with its most likely path, and that path, (n,)."""
     recursion = _recursion(spec, series, "DECODE")
     total, path = walk(recursion)[0], recursion.path
-    if series.missing is not None:
+    if recursion.series.missing is not None:
         gaps = Gaps(spec, series)
         path = gaps.decode(path)
         total += gaps.blank_sequences(path)
     return total, path
+
+
+def reconstruct(spec: Spec, series: Series) -> tuple[Floats, Floats]:
+    """Return each source's mean and standard deviation given the whole series, (n, sources)."""
+    if spec.n_columns > 1:
+        raise LimitError("reconstruct covers series of one column")
+    recursion = MergedRecursion(spec, series, "SMOOTH", ACCURACY, least_cap=RECONSTRUCTION_CAP)
+    means, variances = recursion.moments = np.empty((2, series.n, len(spec.sources)))
+    walk(recursion)
+    for index, source in enumerate(spec.sources):
+        if source.order:
+            means[:, index] = source.mean + source.stationary_variance**0.5 * means[:, index]
+            variances[:, index] *= source.stationary_variance
+            continue
+        # An i.i.d. source is the sample where it was shown, and otherwise is unknown.
+        seen, apart = ~np.isnan(series.raw[:, 0]), np.nan_to_num(series.raw[:, 0] - source.mean)
+        shown = recursion.rows[:, spec.shows == index].sum(axis=1) * seen
+        hidden = np.where(seen, recursion.rows[:, spec.shows != index].sum(axis=1), 1)
+        means[:, index] = source.mean + shown * apart
+        unknown = np.multiply(hidden, source.stationary_variance, out=0 * hidden, where=hidden > 0)
+        variances[:, index] = unknown + shown * hidden * apart**2
+    return means, np.sqrt(variances)

@@ -1,4 +1,4 @@
-"""The exact recursion of a model that has sources with memory."""
+"""The exact recursion of a model with AR(1) sources, or with i.i.d. ones that are not Gaussian."""
 
 import math
 from functools import cached_property
@@ -18,7 +18,7 @@ LONGEST_MEMORY = 3e7  # samples; just past |coef| = 0.999999
 
 
 class H4MRecursion(LanesRecursion):
-    """Two sides of regimes: one is an AR(1) source; the other is too, or has i.i.d. ones."""
+    """Two sides of regimes: each is an AR(1) source, or any number of i.i.d. ones."""
 
     def __init__(self, spec: Spec, series: Series, mode: str, accuracy: float) -> None:
         super().__init__(spec.transition[None], spec.initial[None], series, mode, accuracy)
@@ -27,17 +27,17 @@ class H4MRecursion(LanesRecursion):
         self.n_sums = self.n_regimes**2 + 3 * len(spec.sources)
         self.remembered = [index for index, source in enumerate(spec.sources) if source.order]
         self.coefs = [first_coef(spec.sources[index]) for index in self.remembered]
-        self.side = (spec.shows != self.remembered[0]).astype(np.int64)
+        self.side = (spec.shows != [*self.remembered, -1][0]).astype(np.int64)
         memories = [
             (index, *_window_and_moments(coef, accuracy, series.longest))
             for index, coef in zip(self.remembered, self.coefs, strict=True)
         ]
-        self.memories = [*memories, (-1, 1, 1)][:2]
+        self.memories = [*memories, (-1, 1, 1), (-1, 1, 1)][:2]
         work = sum(self.memories[1 - side][2] + 5 for side in self.side.tolist())
         self.job_size = 10_000_000 // work
 
     def _forgetting_time(self, model: int) -> int:
-        return 48 + max(memory_of(coef, 100 * self.accuracy) for coef in self.coefs)
+        return 48 + max(memory_of(coef, 100 * self.accuracy) for coef in [0.0, *self.coefs])
 
     def source_scores(self, sums: Floats, shows: Ints) -> Floats:
         """Return the derivatives of each source, as `Score.sources` holds them."""
@@ -45,7 +45,7 @@ class H4MRecursion(LanesRecursion):
 
     @cached_property
     def _sides(self) -> tuple[Any, ...]:
-        links = np.array([link_table(coef, self.steps.gaps) for coef in self.coefs])
+        links = np.array([link_table(coef, self.steps.gaps) for coef in self.coefs or [0.0]])
         return self.table, links, self.spec.shows, self.side, self.memories
 
     def run_fast(self, stretches: Ints, totals: Floats, seams: Floats) -> None:
@@ -62,14 +62,15 @@ class H4MRecursion(LanesRecursion):
         with np.errstate(over="ignore"):
             x = (self.steps.values[begin:end, 0] - self.table[:, :1]) * self.table[:, 1:2]
             for regime, source in iid:
-                own[:, regime] = math.log(self.table[source, 2]) - 0.5 * x[source] ** 2
+                exponents = x[source].copy()
+                self.kernels.family_exponents(self.table[source], exponents)
+                own[:, regime] = math.log(self.table[source, 2]) + exponents
         remembered = [self._careful_side(side, x) for side in range(len(self.remembered))]
         posterior = self._careful(stretch, self.side, own, remembered, totals, seams)
         for regime, source in iid if self.mode == "SCORE" else ():
-            scored = x[source, lo - begin : hi - begin]
-            pull = posterior[:, regime] * scored
-            scores = pull.sum(), (pull * scored - posterior[:, regime]).sum()
-            self.source_scores(totals[FIRST_SUM:], self.spec.shows)[source, :2] += scores
+            scored, masses = x[source, lo - begin : hi - begin], posterior[:, regime].copy()
+            scores = self.kernels.family_scores(self.table[source], scored, masses)
+            self.source_scores(totals[FIRST_SUM:], self.spec.shows)[source] += scores
 
     def _careful_side(self, side: int, x: Floats) -> tuple[Any, ...]:
         """Tabulate links by age for as long as they matter; far samples are remembered longer."""

@@ -145,7 +145,7 @@ class LanesRecursion(Recursion):
         """Fill `totals` and `seams` for several stretches, in lanes."""
 
     @abstractmethod
-    def source_scores(self, sums: Floats, shows: Ints) -> Floats:
+    def source_scores(self, sums: Floats, shows: Ints) -> Floats | list[Floats]:
         """Return the derivatives of each source of one column, as `Score.sources` holds them."""
 
     def _lanes(self, kernel: Any, moves: Floats) -> Any:

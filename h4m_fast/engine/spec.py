@@ -8,8 +8,7 @@ import numpy as np
 
 from h4m_fast import chain
 from h4m_fast.checks import Bools, Floats, Ints
-from h4m_fast.numerics.dynamics import LOG_SQRT_2PI
-from h4m_fast.sources import Source, first_coef
+from h4m_fast.sources import AR, Source
 
 
 class Spec(NamedTuple):
@@ -20,6 +19,7 @@ class Spec(NamedTuple):
     transition: Floats
     initial: Floats  # the very object `stationary`, unless the user gave one
     stationary: Floats
+    depth: int | None = None
 
     @property
     def own_initial(self) -> bool:
@@ -44,8 +44,9 @@ class Score(NamedTuple):
     transition: Floats  # (K, K), in the log of each probability: the expected counts
     initial: Floats  # (K,), likewise
     stationary: Floats  # (K,), likewise, where stationary shares were used besides `initial`
-    # (sources, 3): in the mean (in stationary widths), the log of that width, and coef
-    sources: Floats
+    # By source: in the mean (in stationary widths), the log of that width, and the coefs at a
+    # fixed width. For an i.i.d. family: in the location, the log of the scale, and the shape.
+    sources: "Floats | list[Floats]"
 
 
 class Moves:
@@ -81,15 +82,13 @@ class Moves:
 
 
 def source_table(sources: tuple[Source, ...]) -> tuple[Floats, float]:
-    """Tabulate the mean, inverse width and peak density of sources of one column.
+    """Tabulate sources of one column, as links.pxi describes.
 
     Densities are in units that keep them all below 1, whatever the data's own units. The second
     result is what that takes from the log-density of each sample.
     """
-    widths = [math.sqrt(source.stationary_variance) for source in sources]
-    unit = min(
-        width * math.sqrt(1 - first_coef(source) ** 2)
-        for source, width in zip(sources, widths, strict=True)
-    )
-    rows = [(s.mean, 1 / width, unit / width) for s, width in zip(sources, widths, strict=True)]
-    return np.array(rows), -math.log(unit) - LOG_SQRT_2PI
+    table = np.array([source._row() for source in sources])
+    noise = [s.variance / s.stationary_variance if isinstance(s, AR) else 1.0 for s in sources]
+    peak = (table[:, 2] / np.sqrt(noise)).max()
+    table[:, 2] /= peak
+    return table, math.log(peak)

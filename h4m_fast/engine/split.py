@@ -7,9 +7,11 @@ import numpy as np
 import _h4m_kernels
 from h4m_fast import chain
 from h4m_fast.checks import Floats
+from h4m_fast.engine.merged import MergedRecursion
 from h4m_fast.engine.plan import Plan, make_plan
 from h4m_fast.engine.spec import Moves, Score, Spec, source_table
-from h4m_fast.errors import LimitError
+from h4m_fast.engine.walk import walk
+from h4m_fast.errors import ImpossibleDataError, LimitError
 from h4m_fast.series import Series
 from h4m_fast.sources import first_coef, link_table
 from h4m_fast.threads import run_jobs
@@ -19,11 +21,32 @@ EDGES_PER_JOB = 3_000_000  # a few milliseconds
 
 def loglik(spec: Spec, series: Series, block: int) -> float:
     """Return the split log-likelihood."""
-    return _run(spec, series, block, gradient=False)[0]
+    if _has_a_plan(spec):
+        return _run(spec, series, block, gradient=False)[0]
+    try:
+        return walk(MergedRecursion(spec, series, "LOGLIK", 0.0, block))[0]
+    except ImpossibleDataError:
+        return -np.inf
+
+
+def _has_a_plan(spec: Spec) -> bool:
+    """Other models go through the merged filter, with nothing merged."""
+    return all(source.gaussian and source.order <= 1 for source in spec.sources)
+
+
+def _unmerged_score(spec: Spec, series: Series, block: int) -> Score:
+    recursion = MergedRecursion(spec, series, "SCORE", 0.0, block)
+    total, sums = walk(recursion)
+    starts, firsts = recursion.break_pairs[0].sum(axis=1), recursion.firsts
+    counts = sums[: spec.transition.size].reshape(spec.transition.shape)
+    sources = recursion.source_scores(sums, spec.shows)
+    return Score(total, counts, starts[firsts].sum(axis=0), starts[~firsts].sum(axis=0), sources)
 
 
 def score(spec: Spec, series: Series, block: int) -> Score:
     """Return the split log-likelihood and its derivatives."""
+    if not _has_a_plan(spec):
+        return _unmerged_score(spec, series, block)
     total, moves, pairs, sources = _run(spec, series, block, gradient=True)
     counts, starts = moves.counts(pairs.reshape(moves.first.shape))
     _, stationary, initial = starts.reshape(3, -1, len(spec.shows)).sum(axis=1)
@@ -39,6 +62,10 @@ def plan_for(spec: Spec, series: Series, block: int) -> Plan:
     """Return the plan of a block that is no longer than the longest sequence."""
     if spec.n_columns > 1:
         raise LimitError("the split likelihood covers series of one column")
+    if max(source.order for source in spec.sources) > 1:
+        raise LimitError(
+            "a model with a NonlinearAR or Markov source can have AR sources of order 1 only"
+        )
     allowed = spec.transition > 0
     if series.missing is not None:  # a gap can be crossed in several steps
         allowed = chain.reachable(allowed)
@@ -60,7 +87,7 @@ def _run(
     size = block * max(64, EDGES_PER_JOB // len(plan.edges))
 
     def run(lo: int) -> tuple[float, Floats, Floats]:
-        pairs, scores = np.zeros_like(log_moves), np.zeros(table.size)
+        pairs, scores = np.zeros_like(log_moves), np.zeros(3 * len(table))
         kernel = _h4m_kernels.active().Split(
             plan, series.raw[:, 0], table, lags, log_links, log_moves, gradient
         )
@@ -68,8 +95,12 @@ def _run(
         return kernel.run(series.bounds, lo, hi, spec.own_initial, pairs, scores), pairs, scores
 
     totals, pairs, scores = zip(*run_jobs(run, range(0, series.n, size)), strict=True)
-    observed = series.n - (0 if series.missing is None else np.count_nonzero(series.missing))
-    return math.fsum(totals) + int(observed) * offset, moves, np.sum(pairs, 0), np.sum(scores, 0)
+    return (
+        math.fsum(totals) + series.n_observed * offset,
+        moves,
+        np.sum(pairs, 0),
+        np.sum(scores, 0),
+    )
 
 
 def _moves(spec: Spec, skips: int) -> Moves:

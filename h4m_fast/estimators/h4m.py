@@ -1,50 +1,58 @@
 """The `H4M` estimator."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
 
-from h4m_fast.checks import Seed, generator, one_of, seed_from, whole_number
-from h4m_fast.engine import exact
+from h4m_fast.checks import (
+    Floats,
+    Ints,
+    Seed,
+    generator,
+    one_of,
+    regular_array,
+    seed_from,
+    whole_number,
+)
 from h4m_fast.engine.grid import quadratures
 from h4m_fast.errors import DataError, LimitError, ModelError
 from h4m_fast.estimators.base import Estimator, Fit, require_samples
+from h4m_fast.fitting.charts import Chart, GaussianChart, OneSidedChart, UserChart, chart_for
 from h4m_fast.fitting.differences import NumericalObjective
 from h4m_fast.fitting.excerpt import excerpt
 from h4m_fast.fitting.labelling import labellings
-from h4m_fast.fitting.objective import Objective, source_names
-from h4m_fast.fitting.penalty import level_scale, make_penalty, step_scale
+from h4m_fast.fitting.objective import Objective
+from h4m_fast.fitting.penalty import Penalty, level_scale, make_penalty, step_scale
 from h4m_fast.fitting.quasi_newton import QuasiNewton
 from h4m_fast.fitting.search import Candidate, Search
-from h4m_fast.fitting.starts import make_starts, start_rows, start_sources
+from h4m_fast.fitting.spectral import spectral_labellings
+from h4m_fast.fitting.starts import make_starts, start_rows
 from h4m_fast.fitting.structure import Structure, agreed_shows
-from h4m_fast.markov import UserSource
 from h4m_fast.model import Model
 from h4m_fast.numerics.monte_carlo import FEWEST_DRAWS
 from h4m_fast.series import Series
-from h4m_fast.sources import AR, Normal, Source
-
-EXCERPT_PER_SOURCE = 4096
+from h4m_fast.sources import AR, HIGHEST_ORDER, Normal, Source
 
 
 class H4M(Estimator):
-    """Fit a hidden Markov mixture of AR(1), i.i.d. Gaussian and users' own sources to one column.
+    """Fit a hidden Markov mixture of Markov models to one column.
 
     Parameters
     ----------
     n_components : int, optional
         The number of regimes. By default, what the other arguments imply, or else 2.
     order : int, or one int for each source
-        1 for an `AR` source, 0 for a `Normal` one.
+        The order of an `AR` source, up to 64; 0 gives a `Normal` one.
     method : {"mle", "split"}
         Maximise the full likelihood, or the split likelihood of blocks.
     block : int, optional
-        The block size for ``method="split"``; 2 by default.
+        The block size for ``method="split"``; by default the highest order + 1, and at least 2.
     sources : sequence, optional
-        In place of `order`. A class means "this family", and an instance "start here". A
+        A class or a name ("ar", "normal", "t", "lognormal", "gamma"; "-lognormal" and "-gamma" are
+        drops) means "this family", and an instance "start here". A
         `NonlinearAR` or `Markov` source must be an instance.
     initial : {"stationary", "estimate"}
         The first regime's probabilities. They are always estimated where `allowed` makes a regime
@@ -52,6 +60,8 @@ class H4M(Estimator):
     draws : int, optional
         With ``method="split"``, estimate the invariant densities of `NonlinearAR` and `Markov`
         sources from this many draws, with the same random numbers throughout.
+    depth : int, optional
+        As for `Model`.
     shows : sequence of K ints, optional
         The source that each regime shows.
     allowed : (K, K) booleans, optional
@@ -95,9 +105,10 @@ class H4M(Estimator):
         order: int | Sequence[int] = 1,
         method: str = "mle",
         block: int | None = None,
-        sources: Sequence[Source | type[Source]] | None = None,
+        sources: Sequence[Source | type[Source] | str] | None = None,
         initial: str = "stationary",
         draws: int | None = None,
+        depth: int | None = None,
         shows: ArrayLike | None = None,
         allowed: ArrayLike | None = None,
         init: Model | None = None,
@@ -118,6 +129,7 @@ class H4M(Estimator):
         self.sources = sources
         self.initial = initial
         self.draws = draws
+        self.depth = depth
         self.shows = shows
         self.allowed = allowed
         self.init = init
@@ -134,119 +146,131 @@ class H4M(Estimator):
     def _search(self, series: Series) -> Fit:
         if series.n_columns > 1:
             raise DataError(f"H4M fits one column, but the series has shape {series.raw.shape}")
-        shows, orders = self._regimes()
+        shows, charts = self._regimes()
         require_samples(series, len(shows))
-        block = self._block(orders)
-        n_iter = whole_number("n_iter", self.n_iter, 0)
-        given = self.init.sources if self.init else self.sources or ()
-        written = {s: source for s, source in enumerate(given) if isinstance(source, UserSource)}
+        n_iter, orders = whole_number("n_iter", self.n_iter, 0), [chart.order for chart in charts]
         structure = Structure(
             shows,
-            [
-                list(written[s].params) if s in written else source_names(order)
-                for s, order in enumerate(orders)
-            ],
+            [chart.keys for chart in charts],
             allowed=self.allowed,
             initial=self.initial,
             fixed=self.fixed,
             shared=self.shared,
             init=self.init,
-            distinct=bool(written),
+            distinct=not all(isinstance(chart, GaussianChart) for chart in charts),
         )
-        part = excerpt(
-            series, EXCERPT_PER_SOURCE * len(orders), structure.recurrent, with_memory=True
-        )
+        for index, chart in enumerate(charts):
+            chart.constrain(structure.constraints, index, series.steps.values[:, 0], orders)
+        part = excerpt(series, excerpt_size(orders), structure.recurrent, with_memory=True)
         z = part.steps.values[:, 0]
-        scale = np.array([min(level_scale(np.sort(z), len(orders)), step_scale(z))])
-        penalty = make_penalty(self.penalty, len(series.steps.values), scale)
-        objective = (
-            Objective(structure, orders, penalty, block)
-            if not written
-            else NumericalObjective(
-                structure,
-                orders,
-                penalty,
-                block,
-                written,
-                self._draws(),
-                seed_from(self.random_state),
-            )
+        scale = np.array([min(level_scale(np.sort(z), len(orders)), step_scale(z, max(orders)))])
+        objective = self._objective(
+            structure, charts, make_penalty(self.penalty, series.n_observed, scale)
         )
         optimiser = QuasiNewton(objective)
-        starts = self._starts(optimiser, part, scale.item())
         search = Search(optimiser, n_iter, self.tol, self.verbose)
+        starts = self._starts(optimiser, part, scale.item())
         best = search.finish(search.shortlist(starts, part), series, part)
-        sortable = structure.symmetric and self.init is None and self.sources is None
         model = objective.decode(best.point)
-        if written:
-            quadratures(model._spec, series, every=block is None)  # warns of samples out of reach
+        if not model._spec.closed_form:  # this warns of samples beyond their reach
+            quadratures(model._spec, series, every=objective.block is None)
+        sortable = structure.symmetric and self.init is None and self.sources is None
         return Fit(model, best, objective.n_free, sortable)
 
-    def _regimes(self) -> tuple[np.ndarray, list[int]]:
-        """Return the source of each regime, and the order of each source."""
-        families = {} if self.sources is None else {"sources": _orders_of(self.sources)}
-        if np.ndim(self.order):
-            families["order"] = [_as_order(order) for order in np.asarray(self.order).tolist()]
-        counts = {name: len(orders) for name, orders in families.items()}
+    def _regimes(self) -> tuple[Ints, list[Chart]]:
+        """Return the source of each regime, and the family of each source."""
+        orders = [_as_order(order) for order in regular_array("order", self.order).ravel().tolist()]
+        counts = {"order": len(orders)} if np.ndim(self.order) else {}
+        if self.sources is not None:
+            if isinstance(self.sources, str) or not np.iterable(self.sources):
+                raise ModelError(f"sources must be a list, got {self.sources!r}")
+            counts["sources"] = len(self.sources)
         shows = agreed_shows(self.n_components, self.shows, self.allowed, self.init, counts)
-        if self.init is not None:
-            families["init"] = _orders_of(self.init.sources)
-        if families and "order" not in families and _as_order(self.order) == 0:
-            families["order"] = [0] * (shows.max() + 1)
-        if len(set(map(tuple, families.values()))) > 1:
-            raise ModelError(f"{' and '.join(families)} give the sources different orders")
-        return shows, next(iter(families.values()), None) or [_as_order(self.order)] * (
-            shows.max() + 1
+        each = orders if "order" in counts else orders * (shows.max() + 1)
+        given = (
+            self.init.sources if self.init else self.sources or [AR if p else Normal for p in each]
         )
+        charts = list(map(chart_for, given, each))
+        found = [chart.order for chart in charts]
+        # One order of 1 is the default, and one above it is for the AR sources alone.
+        if (
+            found != each
+            if "order" in counts
+            else orders != [1] and set(found) - {0} != set(orders) - {0}
+        ):
+            raise ModelError("order and the sources given have different orders")
+        return shows, charts
 
-    def _block(self, orders: list[int]) -> int | None:
+    def _objective(self, structure: Structure, charts: list[Chart], penalty: Penalty) -> Objective:
+        block = None
         if one_of("method", self.method, ("mle", "split")) == "split":
-            # A block of 1 says nothing about transitions or coefs.
-            return 2 if self.block is None else whole_number("block", self.block, 2)
-        for name in ("block", "draws"):
+            # A shorter block says nothing about the last coef.
+            least = max(2, 1 + max(chart.order for chart in charts))
+            block = least if self.block is None else whole_number("block", self.block, least)
+        for name in () if block else ("block", "draws"):
             if getattr(self, name) is not None:
                 raise ModelError(f'{name} is only used with method="split"')
-        exact.require_cover([AR(0.0) if order else Normal() for order in orders])
-        return None
-
-    def _draws(self) -> int | None:
-        return None if self.draws is None else whole_number("draws", self.draws, FEWEST_DRAWS)
+        if any(isinstance(chart, UserChart) for chart in charts):
+            draws = None if self.draws is None else whole_number("draws", self.draws, FEWEST_DRAWS)
+            return NumericalObjective(
+                structure, charts, penalty, block, draws, seed_from(self.random_state)
+            )
+        depth = self.init.depth if self.init and self.depth is None else self.depth
+        return Objective(structure, charts, penalty, block, depth)
 
     def _starts(self, optimiser: QuasiNewton, part: Series, scale: float) -> list[Candidate]:
         objective = optimiser.objective
-        structure, orders = objective.structure, objective.orders
+        structure, charts = objective.structure, objective.charts
         if self.init is not None:
             return [Candidate(objective.encode(self.init.sources, structure.rows_of(self.init)))]
         count = (
-            3 * len(orders) + 2 if self.n_init is None else whole_number("n_init", self.n_init, 1)
+            3 * len(charts) + 2 if self.n_init is None else whole_number("n_init", self.n_init, 1)
         )
         z, rng = part.steps.values[:, 0], generator(self.random_state)
 
-        def start_from(labels: np.ndarray) -> Candidate:
-            sources = start_sources(z, labels, orders, 0.05 * scale)
-            for index, given in enumerate(self.sources or ()):
-                sources[index] = given if isinstance(given, Source) else sources[index]
+        def start_from(labels: Ints) -> Candidate:
+            sources = []
+            for index, chart in enumerate(charts):
+                given, own = self.sources[index] if self.sources else None, labels == index
+                start = (
+                    given
+                    if isinstance(given, Source)
+                    else chart.start(z, own | ~own.any(), 0.05 * scale)
+                )
+                sources.append(start)
             return Candidate(objective.encode(sources, start_rows(labels, structure)))
 
-        guesses = islice(
-            labellings(part.steps.values, len(orders), rng, structure.recurrent), count
-        )
-        # Numerical derivatives are costly, and the user has given most of the start.
-        most = 3 if isinstance(objective, NumericalObjective) and self.n_init is None else None
+        # Numerical derivatives are costly, and the user has given most of the start. Where the
+        # sources have roles, the likelihood at the start is a good guide to which gets which.
+        most = 3 if isinstance(objective, NumericalObjective) and self.n_init is None else count
+        guesses = islice(_guesses(z, charts, structure, rng), count)
         return make_starts(optimiser, structure, guesses, start_from, part, rng, most)
 
 
+def excerpt_size(orders: list[int]) -> int:
+    """Return how many samples of a long series the starts are screened on."""
+    return min(4096 * len(orders), 4096 + 1024 * len(orders) if max(orders) > 1 else 12_288)
+
+
+def _guesses(
+    z: Floats, charts: Sequence[Chart], structure: Structure, rng: np.random.Generator
+) -> Iterator[Ints]:
+    """Yield labellings: by tails for one-sided sources, by spectra for higher orders, or any."""
+    signs = np.array([chart.sign if isinstance(chart, OneSidedChart) else 0 for chart in charts])
+    if signs.any():
+        labels, (low, high) = np.full(len(z), np.abs(signs).argmin()), np.quantile(z, [0.04, 0.94])
+        for index in np.flatnonzero(signs):
+            labels[z > high if signs[index] > 0 else z < low] = index
+        yield labels
+    general = labellings(z[:, None], len(charts), rng, structure.recurrent)
+    order = max(chart.order for chart in charts)
+    if order > 1:
+        for pair in zip(spectral_labellings(z, len(charts), order, rng), general, strict=False):
+            yield from pair
+    yield from general
+
+
 def _as_order(order: Any) -> int:
-    if whole_number("order", order, 0) > 1:
-        raise LimitError(f"order must be 0 or 1, got {order!r}")
+    if whole_number("order", order, 0) > HIGHEST_ORDER:
+        raise LimitError(f"order can be at most {HIGHEST_ORDER}, got {order!r}")
     return int(order)
-
-
-def _orders_of(sources: Any) -> list[int]:
-    for source in sources if np.iterable(sources) else [sources]:
-        known = np.iterable(sources) and (source in (AR, Normal) or isinstance(source, Source))
-        if not known or source.n_columns > 1:
-            raise ModelError(
-                f"sources must list AR, Normal, or sources of one column; got {sources!r}"
-            )
-    return [source.order for source in sources]

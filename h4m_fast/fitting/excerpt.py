@@ -7,6 +7,7 @@ from h4m_fast.fitting.labelling import surprise
 from h4m_fast.series import Series
 
 PIECE, MOMENT = 256, 16
+CHUNK = 256 * PIECE  # described at once, so that memory does not grow with the series
 MOST_OUTLYING = 16
 
 
@@ -21,7 +22,10 @@ def excerpt(series: Series, size: int, recurrent: bool, with_memory: bool = Fals
         return series
     count = -(-len(values) // PIECE)
     firsts = np.minimum(np.arange(count) * PIECE, len(values) - PIECE)
-    chosen = np.sort(_choose(_traits(values, with_memory), size // PIECE))
+    spans = np.ptp(values, axis=0) + 1e-300
+    chunks = (values[lo : lo + CHUNK] for lo in range(0, len(values), CHUNK))
+    traits = np.vstack([_traits(chunk, with_memory, spans) for chunk in chunks])
+    chosen = np.sort(_choose(_comparable(traits), size // PIECE))
     picks = np.unique(firsts[chosen, None] + np.arange(PIECE))
     at = picks if times is None else times[picks]
     # A short gap inside a piece is kept; a long one starts a new sequence.
@@ -35,20 +39,24 @@ def excerpt(series: Series, size: int, recurrent: bool, with_memory: bool = Fals
     return Series(rows, np.diff(places[opens], append=len(rows)))
 
 
-def _traits(values: Floats, with_memory: bool) -> Floats:
+def _traits(values: Floats, with_memory: bool, spans: Floats) -> Floats:
     """Describe each piece by its extremes and its mean, and by how it departs from one AR(1)."""
     starts = np.arange(0, len(values), PIECE)
     lows, highs = np.minimum.reduceat(values, starts), np.maximum.reduceat(values, starts)
     means = np.add.reduceat(values, starts) / np.diff(starts, append=len(values))[:, None]
     traits = np.hstack([lows, highs, means, highs - lows])
     # The quietest moment shows a narrow regime that lies between others.
-    steps = np.abs(np.diff(values, axis=0, append=values[-2:-1]))
+    steps = np.abs(np.diff(values, axis=0, append=values[max(len(values) - 2, 0) :][:1]))
     moments = np.add.reduceat(steps, np.arange(0, len(values), MOMENT))
     quietest = np.minimum.reduceat(moments, starts // MOMENT)
-    traits = np.hstack([traits, np.log(quietest + 1e-3 * moments.mean(axis=0) + 1e-300)])
+    traits = np.hstack([traits, np.log(quietest / spans + 1e-9)])
     if with_memory:
-        bursts = np.convolve(surprise(values[:, 0] / np.ptp(traits[:, :2])), np.ones(3), "same")
+        bursts = np.convolve(surprise(values[:, 0] / spans[0]), np.ones(3))[: len(values)]
         traits = np.column_stack([traits, np.maximum.reduceat(bursts, starts)])
+    return traits
+
+
+def _comparable(traits: Floats) -> Floats:
     traits -= traits.mean(axis=0)
     return traits / np.maximum(np.abs(traits).mean(axis=0), 1e-300)
 

@@ -6,28 +6,22 @@ from typing import NamedTuple
 import numpy as np
 
 from h4m_fast import chain
-from h4m_fast.checks import Floats
+from h4m_fast.checks import Bools, Floats
 from h4m_fast.engine import exact, split
 from h4m_fast.engine.recursion import ACCURACY
 from h4m_fast.engine.spec import Score
 from h4m_fast.errors import ModelError
 from h4m_fast.fitting.chain_coordinates import SMALLEST_PROBABILITY
-from h4m_fast.fitting.constraints import Slots
+from h4m_fast.fitting.charts import LOG, PLAIN, STRIDE, TANH, Chart
 from h4m_fast.fitting.penalty import Penalty
 from h4m_fast.fitting.structure import Structure
-from h4m_fast.model import Model
+from h4m_fast.model import Model, full_name
 from h4m_fast.series import Series
-from h4m_fast.sources import AR, Normal, Source, first_coef
+from h4m_fast.sources import Source
 
 ROUGH_ACCURACY = 1e-7
 # The cost grows without bound near a unit root, which is where poor starts tend to go.
 LARGEST_COEF, LARGEST_ROUGH_COEF = 0.99999, 0.998
-STRIDE = 3.0  # how far one round of the optimiser may move a logarithm, or a mean in widths
-
-
-def source_names(order: int) -> list[str]:
-    """Name what can be fixed or shared in a source; for an AR, that includes its mean."""
-    return ["coef[1]", "intercept", "mean", "variance"] if order else ["mean", "variance"]
 
 
 class Evaluation(NamedTuple):
@@ -45,11 +39,9 @@ class Evaluation(NamedTuple):
 
 
 class Objective:
-    """A point holds the chain's coordinates, then the sources' locations, coefs and variances.
+    """A point holds the chain's coordinates, then those that the sources' charts describe.
 
-    A location is the mean, or the intercept where that is constrained. A coef goes by its inverse
-    hyperbolic tangent and a variance by its logarithm. `block` None means the full likelihood.
-    The sources in `skipped` are left to a subclass.
+    `block` None means the full likelihood.
     """
 
     least_tolerance = 0.0  # nats
@@ -58,107 +50,122 @@ class Objective:
     def __init__(
         self,
         structure: Structure,
-        orders: Sequence[int],
+        charts: Sequence[Chart],
         penalty: Penalty,
         block: int | None,
-        skipped: tuple[int, ...] = (),
+        depth: int | None = None,
     ) -> None:
-        self.structure, self.orders, self.penalty, self.block = structure, orders, penalty, block
-        constraints = structure.constraints
-        self.built_in = sources = [s for s in range(len(orders)) if s not in skipped]
-        named = [s for s in sources if constraints.mentions(f"intercept[{s}]")]
-        self.by_intercept = np.isin(sources, named)
-        for s in named:
-            if constraints.mentions(f"mean[{s}]"):
-                raise ModelError(f"fix or share either mean[{s}] or intercept[{s}], not both")
-        locations = [f"{'intercept' if s in named else 'mean'}[{s}]" for s in sources]
-        memoryless = {f"coef[{s},1]": 0.0 for s in sources if not orders[s]}
-        self.slots = (
-            constraints.slots(locations),
-            constraints.slots([f"coef[{s},1]" for s in sources], memoryless),
-            constraints.slots([f"variance[{s}]" for s in sources]),
+        self.structure, self.charts, self.penalty = structure, charts, penalty
+        self.block, self.depth = block, depth
+        listed = [(s, each) for s, chart in enumerate(charts) for each in chart.coordinates]
+        self.names = [full_name(each.key, s) for s, each in listed]
+        self.slots = structure.constraints.slots(self.names)
+        self.first, self.n_free = structure.chain.size, structure.chain.n_free + self.slots.size
+        self.cuts = np.cumsum([len(chart.coordinates) for chart in charts])[:-1]
+        self.kinds, penalised, lowest, highest = np.reshape(
+            [each[1:] for _, each in listed], (-1, 4)
+        ).T
+        self.penalised = (np.arange(len(charts))[:, None] == [s for s, _ in listed]) * penalised
+        tied = self.slots.basis > 0
+        if ((tied * self.kinds).max(1, initial=0) != self._mean(self.kinds)).any():
+            raise ModelError("shared ties parameters that have different meanings in their sources")
+        self.correlations = np.append(np.zeros(self.first, bool), self._mean(self.kinds) == TANH)
+        self.lowest = np.append(
+            np.full(self.first, np.log(SMALLEST_PROBABILITY)),
+            np.where(tied, lowest, -np.inf).max(1, initial=-np.inf),
         )
-        for coef, variance in zip(self.slots[1].fixed, self.slots[2].fixed, strict=True):
-            AR(np.nan_to_num(coef), 0.0, np.nan_to_num(variance, nan=1.0))  # checks their ranges
-        ends = np.cumsum([0, structure.chain.size, *(slots.size for slots in self.slots)])
-        self.parts = [slice(*ends[part : part + 2]) for part in range(4)]
-        self.n_free = int(structure.chain.n_free + ends[-1] - ends[1])
+        self.highest = np.append(
+            np.full(self.first, 200.0), np.where(tied, highest, np.inf).min(1, initial=np.inf)
+        )
+
+    def _mean(self, values: Floats) -> Floats:
+        return self.slots.gather(values) / self.slots.gather(np.ones(len(values)))
+
+    def _coordinates(self, values: Floats) -> Floats:
+        """Map each parameter to the scale of its coordinate."""
+        logs = np.log(np.where(self.kinds == LOG, values, 1))
+        correlations = np.arctanh(values.clip(-LARGEST_COEF, LARGEST_COEF))
+        return np.where(
+            self.kinds == PLAIN, values, np.where(self.kinds == LOG, logs, correlations)
+        )
+
+    def _values(self, point: Floats) -> Floats:
+        spread = self.slots.scatter(point.clip(self.lowest, self.highest)[self.first :])
+        values = np.where(self.kinds == LOG, np.exp(spread * (self.kinds == LOG)), np.tanh(spread))
+        return np.where((self.kinds == PLAIN) | (self.slots.slot < 0), spread, values)
+
+    def _sources(self, values: Floats) -> list[Source]:
+        parts = np.split(values, self.cuts)
+        return [chart.build(part) for chart, part in zip(self.charts, parts, strict=True)]
 
     def encode(self, sources: Sequence[Source], rows: Floats) -> Floats:
         """Return the point nearest to a model that need not obey the constraints."""
-        locations, coefs, variances = self.slots
-        sources = [sources[index] for index in self.built_in]
-        means, coef, variance = _numbers(sources)
-        coef = np.clip(coef, -LARGEST_COEF, LARGEST_COEF)
-        ones = np.ones(len(sources))
-        coef_point = coefs.gather(np.arctanh(coef)) / coefs.gather(ones)
-        location = np.where(
-            self.by_intercept, means * (1 - coefs.scatter(np.tanh(coef_point))), means
+        values = np.concatenate(
+            [chart.values(s) for chart, s in zip(self.charts, sources, strict=True)]
         )
-        return np.concatenate(
-            [
-                self.structure.chain.encode(rows),
-                locations.gather(location) / locations.gather(ones),
-                coef_point,
-                variances.gather(np.log(variance)) / variances.gather(ones),
-            ]
-        )
+        own = self._mean(self._coordinates(values))
+        point = np.append(self.structure.chain.encode(rows), own).clip(self.lowest, self.highest)
+        coefs = self._mean(np.array([name.startswith("coef[") for name in self.names], float)) > 0
+        for _ in range(20):  # constraints on some coefs can leave the others too large
+            try:
+                self._sources(self._values(point))
+            except ModelError:
+                point[self.first :][coefs] *= 0.8
+            else:
+                break
+        return point
 
     def decode(self, point: Floats) -> Model:
         """Return the model at a point."""
-        sources = [source for _, source in sorted(self._sources(point).items())]
-        return self.structure.model(sources, self.structure.chain.decode(point[self.parts[0]]))
+        rows = self.structure.chain.decode(point[: self.first])
+        return self.structure.model(self._sources(self._values(point)), rows, self.depth)
 
-    def _sources(self, point: Floats) -> dict[int, Source]:
-        _, location, coef, variance = (point[part] for part in self.parts)
-        location = self.slots[0].scatter(location)
-        coef, variance = (
-            self.slots[1].scatter(np.tanh(coef)),
-            self.slots[2].scatter(np.exp(variance)),
-        )
-        intercept = np.where(self.by_intercept, location, location * (1 - coef))
-        return {
-            s: AR(coef[at], intercept[at], variance[at])
-            if self.orders[s]
-            else Normal(location[at], variance[at])
-            for at, s in enumerate(self.built_in)
-        }
+    def reach(self, point: Floats) -> Floats:
+        """Return how far each coordinate may move in one round of the optimiser."""
+        pairs = zip(self.charts, self._sources(self._values(point)), strict=True)
+        own = np.concatenate([chart.reach(source) for chart, source in pairs])
+        return np.append(np.full(self.first, STRIDE), self._mean(own))
 
     def bounds(self, point: Floats, rough: bool) -> tuple[Floats, Floats]:
-        """Return a box around a point, inside which models are valid and not absurd."""
-        sources, locations = self._sources(point), self.slots[0]
-        widths = np.sqrt([sources[index].stationary_variance for index in self.built_in])
-        reach = np.full(len(point), STRIDE)
-        reach[self.parts[1]] *= locations.gather(widths) / locations.gather(np.ones(len(widths)))
-        reach[self.parts[2]] /= 2
-        lower, upper = point - reach, point + reach
-        limit = np.maximum(_coef_limit(rough), np.abs(point[self.parts[2]]))
-        for bound in (lower, upper):
-            bound[self.parts[2]] = bound[self.parts[2]].clip(-limit, limit)
-            bound[self.parts[0]] = bound[self.parts[0]].clip(np.log(SMALLEST_PROBABILITY), 200)
-        return lower, upper
+        """Return a box around a point, inside which models are not absurd."""
+        reach = self.reach(point)
+        limit = np.where(self.correlations, np.maximum(_coef_limit(rough), np.abs(point)), np.inf)
+        lower, upper = np.maximum(self.lowest, -limit), np.minimum(self.highest, limit)
+        return (point - reach).clip(lower, upper), (point + reach).clip(lower, upper)
 
     def revivals(self, at: Evaluation) -> list[Floats]:
         """Return points at which the chain's nearly unused probabilities get about one use.
 
         The gradient in a logarithm vanishes with its probability, so it cannot tell of them.
         """
-        part = self.parts[0]
-        counts = at.counts
-        unused = counts < 0.1
-        lifts = -np.log(counts + SMALLEST_PROBABILITY) * unused
-        rising = at.gradient[part] > 0.01 * counts
+        unused = at.counts < 0.1
+        lifts = -np.log(at.counts + SMALLEST_PROBABILITY) * unused
+        rising = at.gradient[: self.first] > 0.01 * at.counts
         points = []
         # Those that are growing; and all together, which keeps the stationary shares.
         for lift in (rising * np.maximum(lifts - 2, 0), unused * lifts[unused].min(initial=200)):
             if lift.any():
                 points.append(at.point.copy())
-                points[-1][part] += lift
+                points[-1][: self.first] += lift
         return points
 
     def value(self, point: Floats, series: Series, rough: bool) -> tuple[float, float]:
         """Return the objective and the log-likelihood."""
-        return self.evaluate(point, series, rough)[1:3]
+        spec = self.decode(point)._spec
+        if self.block is None:
+            loglik = exact.loglik(spec, series, ROUGH_ACCURACY if rough else ACCURACY)
+        else:
+            loglik = split.loglik(spec, series, self.block)
+        return loglik + self._penalty_at(point)[0], loglik
+
+    def _penalty_at(self, point: Floats) -> tuple[float, Floats]:
+        """Return the penalty, and each source's inverse variance; 0 if it is not penalised."""
+        logs, active = (
+            self.penalised @ self._coordinates(self._values(point)),
+            self.penalised.any(axis=1),
+        )
+        inverse = np.exp(-logs) * active
+        return float(self.penalty.value(inverse[:, None], logs) @ active), inverse
 
     def evaluate(
         self, point: Floats, series: Series, rough: bool = False, floor: float = -np.inf
@@ -170,37 +177,44 @@ class Objective:
         else:
             score = split.score(model._spec, series, self.block)
         rows = self.structure.rows_of(model)
-        by_chain, chain_information = self.structure.chain.slopes(rows, self._counts(model, score))
+        by_chain, counts = self.structure.chain.slopes(rows, self._counts(model, score))
         shown, entered = _occupancy(model, score)
-        slopes, information = self._source_slopes(model, score, shown, entered)
-        variance = innovation_variances(model.sources)
-        collapsed = self.penalty.holds_up(1 / variance[:, None], shown, entered)
-        gradient = np.concatenate([by_chain, *map(Slots.gather, self.slots, slopes)])
-        scales = np.concatenate(
-            [chain_information + 1, *map(Slots.gather, self.slots, information)]
+        slopes, on_sources = np.hstack(
+            [
+                chart.slopes(model.sources[s], score.sources[s], shown[s], entered[s])
+                for s, chart in enumerate(self.charts)
+            ]
         )
-        gains, blocked = self._gains(point, gradient, scales, rough)
+        penalty, inverse = self._penalty_at(point)
+        pull = self.penalty.weight * self.penalty.scale * inverse
+        slopes += (pull - self.penalty.log_weight) @ self.penalised
+        gradient = np.append(by_chain, self.slots.gather(slopes))
+        information = np.append(
+            counts + 1, self.slots.gather(on_sources + pull @ self.penalised**2)
+        )
+        collapsed = np.flatnonzero(self.penalty.holds_up(inverse[:, None], shown, entered))
+        gains = self._gains(point, gradient, information, rough)
         return Evaluation(
             point,
-            score.loglik + self.penalty.value(1 / variance[:, None], np.log(variance)).sum(),
+            score.loglik + penalty,
             score.loglik,
             gradient,
-            scales,
-            chain_information,
-            gains.sum(),
-            blocked,
-            tuple(np.flatnonzero(collapsed).tolist()),
+            information,
+            counts,
+            *gains,
+            tuple(collapsed.tolist()),
         )
 
     def _gains(
         self, point: Floats, gradient: Floats, information: Floats, rough: bool
-    ) -> tuple[Floats, float]:
-        """Return each coordinate's promised gain, and apart, that of coefs at their limit."""
-        gains, coefs = gradient**2 / information / 2, self.parts[2]
-        pressing = point[coefs] * np.sign(gradient[coefs]) > _coef_limit(rough) - 1e-9
-        blocked = gains[coefs][pressing].sum()
-        gains[coefs][pressing] = 0
-        return gains, blocked
+    ) -> tuple[float, float]:
+        """Return the gain that the gradient promises, and apart, that of coefs at their limit."""
+        room = np.where(gradient > 0, self.highest - point, point - self.lowest).clip(0, 1e150)
+        gains = np.minimum(gradient**2 / information / 2, np.abs(gradient) * room)
+        pressing: Bools = self.correlations & (
+            point * np.sign(gradient) > _coef_limit(rough) - 1e-9
+        )
+        return gains[~pressing].sum(), gains[pressing].sum()
 
     def _counts(self, model: Model, score: Score) -> Floats:
         own = self.structure.own_initial
@@ -212,45 +226,9 @@ class Objective:
             )
         return np.vstack([counts, score.initial]) if own else counts
 
-    def _source_slopes(
-        self, model: Model, score: Score, shown: Floats, entered: Floats
-    ) -> tuple[list[Floats], list[Floats]]:
-        """Return each source's gradient and information in its location, coef and variance."""
-        mean, coef, variance = _numbers(model.sources)
-        forgetting = (1 - coef) * (1 + coef)
-        width = np.sqrt(variance / forgetting)
-        by_mean, by_log_width, by_coef = score.sources.T
-        per_location = np.where(self.by_intercept, 1 / (1 - coef), 1.0) / width
-        mean_per_coef = self.by_intercept * mean * (1 + coef) / width
-        pull = self.penalty.weight * self.penalty.scale / variance
-        on_mean = shown * (1 - coef) / (1 + coef) + entered / 2 + 1
-        slopes = [
-            by_mean * per_location,
-            by_coef * forgetting + by_log_width * coef + by_mean * mean_per_coef,
-            by_log_width / 2 + pull - self.penalty.log_weight,
-        ]
-        information = [
-            on_mean * per_location**2,
-            shown * forgetting + entered * coef**2 + 1 + on_mean * mean_per_coef**2,
-            shown / 2 + pull + 1,
-        ]
-        return slopes, information
-
 
 def _coef_limit(rough: bool) -> float:
     return np.arctanh(LARGEST_ROUGH_COEF if rough else LARGEST_COEF)
-
-
-def innovation_variances(sources: Sequence[Source]) -> Floats:
-    """Return the variances that the penalty acts on."""
-    return _numbers(sources)[2]
-
-
-def _numbers(sources: Sequence[Source]) -> Floats:
-    """Return the means, coefs and innovation variances, as three rows."""
-    return (
-        np.array([(s.mean, first_coef(s), s.params["variance"]) for s in sources]).reshape(-1, 3).T
-    )
 
 
 def _occupancy(model: Model, score: Score) -> tuple[Floats, Floats]:
@@ -259,4 +237,4 @@ def _occupancy(model: Model, score: Score) -> tuple[Floats, Floats]:
     shown = score.transition.sum(axis=0) + starts
     entered = (score.transition * (shows[:, None] != shows)).sum(axis=0) + starts
     members = np.arange(len(model.sources))[:, None] == shows
-    return members @ shown, members @ entered
+    return (members @ shown).clip(0), (members @ entered).clip(0)

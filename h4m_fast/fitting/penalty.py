@@ -65,10 +65,15 @@ def level_scale(ordered: Floats, n_regimes: int) -> float:
     return float(_low_quantile(widths, 0.1) * len(picks) / (2.5 * n_regimes * span)) ** 2
 
 
-def step_scale(values: Floats) -> float:
-    """Estimate the variance of the innovations from the typical step between samples."""
-    steps = np.abs(np.diff(values))
-    return float(_low_quantile(steps, 0.5)) ** 2 if steps.any() else np.inf
+def step_scale(values: Floats, order: int) -> float:
+    """Estimate the variance of the innovations from the typical step between samples.
+
+    A smooth signal has far smaller higher differences, which a higher order can predict.
+    """
+    steps = [np.abs(np.diff(values, times)) for times in range(1, min(max(order, 1), 4) + 1)]
+    return min(
+        (float(_low_quantile(each, 0.5)) ** 2 for each in steps if each.any()), default=np.inf
+    )
 
 
 def _low_quantile(values: Floats, level: float) -> float:

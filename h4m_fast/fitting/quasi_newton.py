@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from h4m_fast.checks import Floats
-from h4m_fast.errors import ImpossibleDataError, SourceError
+from h4m_fast.errors import ImpossibleDataError, ModelError
 from h4m_fast.fitting.objective import Evaluation, Objective
 from h4m_fast.fitting.search import Candidate
 from h4m_fast.series import Series
@@ -77,7 +77,7 @@ class QuasiNewton:
     def _try(self, point: Floats, series: Series, rough: bool, floor: float) -> Evaluation | None:
         try:
             there = self.objective.evaluate(point, series, rough, floor)
-        except (ImpossibleDataError, SourceError):
+        except (ImpossibleDataError, ModelError):
             return None
         return there if there.value > -np.inf else None
 

@@ -1,6 +1,6 @@
 """Turn labelled samples into starting models."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from itertools import permutations
 from math import factorial
 
@@ -10,7 +10,6 @@ from h4m_fast.checks import Floats, Ints
 from h4m_fast.fitting.search import Candidate, Optimiser
 from h4m_fast.fitting.structure import Structure
 from h4m_fast.series import Series
-from h4m_fast.sources import AR, Normal, Source
 
 MOST_ASSIGNMENTS = 24
 
@@ -88,19 +87,3 @@ def start_rows(labels: Ints, structure: Structure) -> Floats:
     np.fill_diagonal(rows, between.diagonal()[shows])
     rows = np.vstack([rows, np.ones(len(shows))])[: len(structure.chain.fixed)]
     return rows / rows.sum(axis=1, keepdims=True)
-
-
-def start_sources(z: Floats, labels: Ints, orders: Sequence[int], floor: float) -> list[Source]:
-    """Estimate each source from its samples; `floor` is added to each variance."""
-    sources: list[Source] = []
-    for label, order in enumerate(orders):
-        own = labels == label if (labels == label).any() else np.ones(len(z), bool)
-        mean, variance = z[own].mean(), z[own].var() + floor
-        if order == 0:
-            sources.append(Normal(mean, variance))
-            continue
-        steps = np.diff(z)[own[1:] & own[:-1]]
-        coef = 1 - (steps**2).sum() / (2 * variance * len(steps)) if len(steps) > 4 else 0.0
-        coef = min(max(coef, -0.95), 0.98)
-        sources.append(AR(coef, mean * (1 - coef), variance * (1 - coef**2)))
-    return sources

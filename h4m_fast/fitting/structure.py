@@ -112,12 +112,14 @@ class Structure:
             return model.stationary[None]
         return np.vstack([model.transition, model.initial])[: len(self.chain.fixed)]
 
-    def model(self, sources: Sequence[Source], rows: Floats) -> Model:
+    def model(self, sources: Sequence[Source], rows: Floats, depth: int | None = None) -> Model:
         """Assemble a model from its sources and the rows of its chain."""
         if self.independent:
             return Model(sources, rows.repeat(self.n_regimes, axis=0))
         initial = rows[-1] if self.own_initial else None
-        return Model(sources, rows[: self.n_regimes], initial=initial, shows=self.shows)
+        return Model(
+            sources, rows[: self.n_regimes], initial=initial, shows=self.shows, depth=depth
+        )
 
 
 def _as_allowed(allowed: Any, size: int, init: Model | None) -> Bools:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Mapping
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -76,10 +76,10 @@ def split_surface(
             {name: axes[name][at] for name, at in zip(axes, place, strict=True)}
         )
         # An equal source seen before has its quadrature ready.
-        sources = [distinct.setdefault(source, source) for source in changed.sources]
-        return Model(
-            sources, changed.transition, initial=changed._arguments()["initial"], shows=model.shows
-        )
+        arguments: dict[str, Any] = {
+            "sources": [distinct.setdefault(s, s) for s in changed.sources]
+        }
+        return Model(**(changed._arguments() | arguments))
 
     loglik = np.array([evaluator.loglik(model_at(place)._spec) for place in np.ndindex(shape)])
     best = tuple(map(int, np.unravel_index(loglik.argmax(), shape)))

@@ -164,8 +164,8 @@ cdef class H4MLanes(Lanes):
         for k in range(self.n_regimes):
             step.own[k] = splat(1)
             if self.is_iid(k):
-                x = self.standardised(self.shows[k], t)
-                x = -0.5 * x * x
+                x = family_exponent(&self.sources[self.shows[k], 0],
+                                    self.standardised(self.shows[k], t))
                 exp_all(&x, 1)
                 step.own[k] = self.sources[self.shows[k], HEIGHT] * x
 
@@ -300,12 +300,12 @@ cdef class H4MLanes(Lanes):
         cdef vec* scores = self.sums + regimes * regimes
         cdef Memory* memory
         cdef const vec* densities
-        cdef Link stationary = stationary_link(1)
         for k in range(regimes):
             memory = &self.memory[self.side[k]]
             if memory.source < 0:
-                add_link_scores(&stationary, splat(0), self.standardised(self.shows[k], t),
-                                self.scratch[regimes + k], scores + SOURCE_SCORES * self.shows[k])
+                add_family_scores(
+                    &self.sources[self.shows[k], 0], self.standardised(self.shows[k], t),
+                    self.scratch[regimes + k], scores + SOURCE_SCORES * self.shows[k])
             else:
                 add_link_scores(memory.now.links, memory.x[t - 1], memory.x[t],
                                 self.scratch[2 * regimes + k],

@@ -4,13 +4,17 @@
 cdef enum:  # the derivatives kept for each source
     BY_MEAN  # in stationary widths
     BY_LOG_SD  # of the stationary width
-    BY_COEF
+    BY_COEF  # or by an i.i.d. family's shape
     SOURCE_SCORES
 
 cdef enum:  # the columns of a table of sources
     MEAN
     INVERSE_SD
     HEIGHT  # the peak of the stationary density, in units that keep every density below 1
+    FAMILY  # and the rest are for families.pxi
+    SHAPE
+    LOG_NORM
+    NORM_SLOPE  # of LOG_NORM in SHAPE
 
 cdef enum:  # the columns of a table of links
     RHO
@@ -39,10 +43,6 @@ cdef inline Link make_link(vec rho, vec variance, vec slope, double height) noex
 
 cdef inline Link link_from(const double* row, double height) noexcept nogil:
     return make_link(splat(row[RHO]), splat(row[VARIANCE]), splat(row[SLOPE]), height)
-
-
-cdef inline Link stationary_link(double height) noexcept nogil:
-    return make_link(splat(0), splat(1), splat(0), height)
 
 
 cdef inline vec link_exponent(const Link* link, vec x, vec z) noexcept nogil:

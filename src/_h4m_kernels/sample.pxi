@@ -1,4 +1,4 @@
-# The two recursions of simulation. NumPy supplies the random numbers.
+# The recursions of simulation. NumPy supplies the random numbers.
 
 
 def draw_path(const double[:, ::1] cumulative, const double[::1] uniforms, int64_t[::1] path):
@@ -24,3 +24,15 @@ def colour_noise(const double[:, ::1] links, const int64_t[::1] times, double[::
         for i in range(1, noise.shape[0]):
             age = min(times[i] - times[i - 1], oldest)
             noise[i] = links[age, RHO] * noise[i - 1] + sqrt(links[age, VARIANCE]) * noise[i]
+
+
+def autoregress(const double[::1] coefs, double[::1] values):
+    """Add to each value after the first len(coefs) the weighted sum of those before it."""
+    cdef Py_ssize_t t, lag
+    cdef double total
+    with nogil:
+        for t in range(coefs.shape[0], values.shape[0]):
+            total = values[t]
+            for lag in range(coefs.shape[0], 0, -1):
+                total += coefs[lag - 1] * values[t - lag]
+            values[t] = total

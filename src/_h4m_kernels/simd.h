@@ -115,6 +115,15 @@ INLINE void exp_all(vec *x, Py_ssize_t count) {
     if (count == 1) exp_in_step(x, 1);
 }
 
+/* log(x) for a positive normal x, as 2 atanh((m - 1) / (m + 1)) with m within sqrt(2) of 1. */
+INLINE vec vlog(vec x) {
+    vec wider = x * 1.4142135623730951;
+    vec m = x * inverse_power_of_two(wider);
+    vec s = (m - 1.0) / (m + 1.0), square = s * s, sum = splat(2.0 / 19);
+    for (int odd = 17; odd > 0; odd -= 2) sum = sum * square + 2.0 / odd;
+    return binary_exponent(wider) * 0.6931471805599453 + sum * s;
+}
+
 /* Subnormal numbers can cost a hundred cycles each, and the kernels allow for their loss. */
 #ifdef H4M_X86
 INLINE unsigned flush_subnormals(void) {

@@ -17,6 +17,7 @@ cdef extern from "simd.h" nogil:
     vec vmin(vec, vec)
     vec vabs(vec)
     vec vsqrt(vec)
+    vec vlog(vec)
     void exp_all(vec*, Py_ssize_t)
     vec where_above(vec, vec, vec, vec)
     vec inverse_power_of_two(vec)

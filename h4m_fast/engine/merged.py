@@ -1,0 +1,150 @@
+"""The merged Gaussian-sum filter: for models that the exact recursion does not cover."""
+
+import copy
+
+import numpy as np
+
+from h4m_fast import autoregression
+from h4m_fast.checks import Floats, Ints
+from h4m_fast.engine.recursion import BEGIN, END, LanesRecursion
+from h4m_fast.engine.spec import Moves, Spec, source_table
+from h4m_fast.engine.trellis import make_trellis
+from h4m_fast.errors import ImpossibleDataError, LimitError
+from h4m_fast.series import Series
+from h4m_fast.sources import AR, memory_of
+
+SEAM_ACCURACY = 1e-10  # far below the error of merging
+NEVER = -1e300  # as in families.pxi
+MOST_BYTES = 4e9
+
+
+class MergedRecursion(LanesRecursion):
+    """NaN stays in the series, so `rows` and `path` cover every sample.
+
+    With `block`, each block is a sequence of its own and nothing is merged, which gives the exact
+    split likelihood. `least_cap` lengthens the runs that are kept apart.
+    """
+
+    def __init__(
+        self,
+        spec: Spec,
+        series: Series,
+        mode: str,
+        accuracy: float,
+        block: int | None = None,
+        least_cap: int = 0,
+    ) -> None:
+        if not spec.closed_form:
+            raise LimitError(
+                "this model needs the merged filter, which covers AR and i.i.d. sources but not "
+                "NonlinearAR or Markov ones. With those, the full likelihood covers two "
+                "first-order sources, or one among i.i.d. ones, and the split likelihood any "
+                "number"
+            )
+        self.spec, self.observed = spec, series.n_observed
+        whole = _without_gaps(series, block)
+        super().__init__(
+            spec.transition[None], spec.initial[None], whole, mode, max(accuracy, SEAM_ACCURACY)
+        )
+        self.block, self.firsts = block, np.isin(whole.bounds[:-1], series.bounds)
+        if block:
+            self._start_later_blocks_stationary()
+        orders = np.array([source.order for source in spec.sources])
+        depth = max(min(block - 1 if block else spec.depth or 1, whole.longest), 1)
+        cap = 0 if block or depth == whole.longest else max(int(orders.max()) + 1, least_cap)
+        allowed = tuple((spec.transition > 0).ravel().tolist())
+        self.trellis = make_trellis(tuple(spec.shows.tolist()), allowed, depth, cap)
+        self._lay_out(orders)
+        self.moments = np.empty((2, 0, len(orders)))
+
+    def _start_later_blocks_stationary(self) -> None:
+        kinds, opens = np.where(self.firsts, 2, 3), np.array([False, True, True, True])
+        self.steps = self.steps._replace(kinds=kinds, skipped=np.zeros(4, np.int64), opens=opens)
+        starts = np.append(self.moves.first[:, :, 0], self.spec.stationary[None, None], axis=1)
+        self.moves = Moves(self.transition, starts, opens, self.steps.skipped)
+
+    def _lay_out(self, orders: Ints) -> None:
+        self.table, offset = source_table(self.spec.sources)
+        self.offset = offset * self.observed / self.n
+        entries, scores = orders * (orders + 1), 3 + 2 * orders
+        first_scores = self.n_regimes**2 + scores.cumsum() - scores
+        self.layout = np.column_stack([orders, 2 + entries.cumsum() - entries, first_scores])
+        self.n_sums = self.n_regimes**2 + int(scores.sum())
+        self.dynamics = np.zeros((len(orders), 2, orders.max() + 1))
+        for table, source in zip(self.dynamics, self.spec.sources, strict=True):
+            if isinstance(source, AR):
+                noise = source.variance / source.stationary_variance
+                table[:, : source.order + 1] = (
+                    np.append(source.coef, noise),
+                    source.autocorrelations,
+                )
+        self.state_size = len(self.trellis.regimes) * (2 + int(entries.sum()))
+        self.job_size = 30_000_000 // (len(self.trellis.parents) * (20 + int(entries.sum())))
+
+    def margin(self, model: int) -> int:
+        """Return the margin that a walk starts with."""
+        return self.block or min(super().margin(model), self.series.longest)
+
+    def _forgetting_time(self, model: int) -> int:
+        decays = [
+            autoregression.slowest_decay(s.coef) for s in self.spec.sources if isinstance(s, AR)
+        ]
+        # A hidden source is soon shown again, so its own memory is seldom the limit.
+        return (
+            48
+            + self.dynamics.shape[2]
+            + memory_of(min(max(decays, default=0), 1 - 1e-12), 1e3 * self.accuracy)
+        )
+
+    def run_fast(self, stretches: Ints, totals: Floats, seams: Floats) -> None:
+        """Fill `totals` and `seams` for several stretches, in lanes."""
+        steps = (stretches[:, END] - stretches[:, BEGIN]).max()
+        states = 6 + self.goes_back * (2 * steps**0.5 + 10)
+        if 8 * self.kernels.n_lanes * self.state_size * states > MOST_BYTES:
+            raise LimitError(
+                f"the merged filter would need over {MOST_BYTES / 1e9:g} GB; use a lower order, a "
+                "smaller depth, fewer regimes, or shorter sequences"
+            )
+        lanes = self._lanes(self.kernels.MergedLanes, np.maximum(self.log_moves, NEVER))
+        sources = self.spec.shows, self.layout, self.table, self.dynamics
+        lanes.run(self.trellis, sources, stretches, totals, seams, self.moments)
+
+    def run_careful(self, stretch: Ints, totals: Floats, seams: Floats) -> None:
+        """The lanes work in logarithms, so they fail only on a sample that is impossible."""
+        table, (possible, impossible) = stretch[None].copy(), stretch[[BEGIN, END]]
+        forward = copy.copy(self)
+        forward.mode, forward.goes_back = "LOGLIK", False
+        while impossible - possible > 1:
+            table[0, BEGIN + 1 : END + 1] = middle = (possible + impossible) // 2
+            trial = np.zeros((1, len(totals)))
+            forward.run_fast(table, trial, seams[None].copy())
+            possible, impossible = (middle, impossible) if trial[0, 1] else (possible, middle)
+        raise ImpossibleDataError(f"sample {possible} has a density of zero under the model")
+
+    def source_scores(self, sums: Floats, shows: Ints) -> list[Floats]:
+        """Return the derivatives of each source, as `Score.sources` holds them."""
+        scores = []
+        for source, (order, _, at) in zip(self.spec.sources, self.layout.tolist(), strict=True):
+            own = sums[at : at + 2 + max(order, 1)].copy()
+            if isinstance(source, AR):  # the noise and the stationary start follow from the coefs
+                by_noise, by_correlation = (
+                    sums[at + 2 + order],
+                    sums[at + 4 + order : at + 3 + 2 * order],
+                )
+                slopes, noise_slopes = autoregression.correlation_slopes(
+                    source.coef, source.autocorrelations
+                )
+                own[2:] += by_noise * noise_slopes + by_correlation @ slopes[:-1]
+            scores.append(own)
+        return scores
+
+
+def _without_gaps(series: Series, block: int | None) -> Series:
+    """Return a view in which NaN is an ordinary sample, cut into blocks if asked."""
+    whole = object.__new__(Series)
+    vars(whole).update(raw=series.raw, n=series.n, n_columns=1, missing=None, bounds=series.bounds)
+    if block:
+        counts = -(-np.diff(series.bounds) // block)
+        within = np.arange(counts.sum()) - np.repeat(counts.cumsum() - counts, counts)
+        whole.bounds = np.append(np.repeat(series.bounds[:-1], counts) + block * within, series.n)
+    return whole
