@@ -89,11 +89,10 @@ class MergedRecursion(LanesRecursion):
         decays = [
             autoregression.slowest_decay(s.coef) for s in self.spec.sources if isinstance(s, AR)
         ]
-        # A hidden source is soon shown again, so its own memory is seldom the limit.
         return (
             48
             + self.dynamics.shape[2]
-            + memory_of(min(max(decays, default=0), 1 - 1e-12), 1e3 * self.accuracy)
+            + memory_of(min(max(decays, default=0), 1 - 1e-12), self.accuracy)
         )
 
     def run_fast(self, stretches: Ints, totals: Floats, seams: Floats) -> None:

@@ -2,6 +2,9 @@
 # values, newest first, and then their covariance matrix. A `bar` is the derivative of the
 # log-likelihood in what it is named after; that of a covariance is kept symmetric.
 
+cdef enum:
+    UNROLLED = 4  # up to this order, the callers pass it as a constant and the loops are unrolled
+
 
 cdef inline void predict(const double* coefs, double noise, Py_ssize_t p, const vec* block,
                          vec* out) noexcept nogil:
@@ -42,17 +45,22 @@ cdef inline void unpredict(const double* coefs, Py_ssize_t p, const vec* block, 
     coef_bars[p] += bar[p]
 
 
-cdef inline vec observe(Py_ssize_t p, const vec* block, vec x, vec seen, vec* out) noexcept nogil:
-    """Condition on the newest value being x where `seen` is 1, and return its exponent."""
+cdef inline vec observe(Py_ssize_t p, const vec* block, vec x, vec seen, vec* out,
+                        vec* height) noexcept nogil:
+    """Condition on the newest value being x where `seen` is 1.
+
+    Its density is `height` times the exponential of the result.
+    """
     cdef Py_ssize_t i, j
     cdef const vec* cross = block + p
     cdef vec gain = seen / cross[0], error = x - block[0], weight
     for i in range(p):
         weight = gain * cross[i]
         out[i] = block[i] + weight * error
-        for j in range(p):
-            out[p + i * p + j] = block[p + i * p + j] - weight * cross[j]
-    return -0.5 * (gain * error * error + seen * vlog(cross[0]))
+        for j in range(i, p):
+            out[p + i * p + j] = out[p + j * p + i] = block[p + i * p + j] - weight * cross[j]
+    height[0] = vsqrt(gain + (1.0 - seen))
+    return -0.5 * gain * error * error
 
 
 cdef inline vec unobserve(Py_ssize_t p, const vec* block, vec x, vec seen, const vec* bar,
@@ -77,25 +85,41 @@ cdef inline vec unobserve(Py_ssize_t p, const vec* block, vec x, vec seen, const
     return error_bar
 
 
-cdef inline void add_spread(Py_ssize_t p, vec share, const vec* block, vec* merged,
-                            vec* apart) noexcept nogil:
-    """Add one part's covariance, and its distance from the merged mean."""
-    cdef Py_ssize_t i, j
+cdef inline void merge_blocks(Py_ssize_t p, vec** blocks, const vec* shares, Py_ssize_t count,
+                              vec* spare, vec* out) noexcept nogil:
+    """Match the moments of several blocks. `spare` has room for one, and p more."""
+    cdef Py_ssize_t part, i, j
+    cdef vec[UNROLLED * (UNROLLED + 2)] held
+    cdef vec* merged = &held[0] if p <= UNROLLED else spare
+    cdef vec* apart = merged + p + p * p
     for i in range(p):
-        apart[i] = block[i] - merged[i]
+        merged[i] = splat(0)
+        for j in range(i, p):
+            merged[p + i * p + j] = splat(0)
+    for part in range(count):
+        for i in range(p):
+            merged[i] += shares[part] * blocks[part][i]
+    for part in range(count):
+        for i in range(p):
+            apart[i] = blocks[part][i] - merged[i]
+        for i in range(p):
+            for j in range(i, p):
+                merged[p + i * p + j] += shares[part] * (
+                    blocks[part][p + i * p + j] + apart[i] * apart[j])
     for i in range(p):
-        for j in range(p):
-            merged[p + i * p + j] += share * (block[p + i * p + j] + apart[i] * apart[j])
+        out[i] = merged[i]
+        for j in range(i, p):
+            out[p + i * p + j] = out[p + j * p + i] = merged[p + i * p + j]
 
 
 cdef inline vec unmerge(Py_ssize_t p, vec share, const vec* block, const vec* merged,
-                        const vec* bar, bint overwrite, vec* apart, vec* out) noexcept nogil:
-    """Give one part its bar, and return that of its share, up to a term common to all parts."""
+                        const vec* bar, vec* apart, vec* out) noexcept nogil:
+    """Add to one part's bar, and return that of its share, up to a term common to all parts."""
     cdef Py_ssize_t i
     cdef vec pushed, share_bar = dot(bar + p, block + p, p * p)
     for i in range(p):
         apart[i] = block[i] - merged[i]
-    add_scaled(share, bar, p + p * p, overwrite, out)
+    add_scaled(share, bar, p + p * p, False, out)
     for i in range(p):
         pushed = dot(bar + p + i * p, apart, p)
         share_bar = share_bar + apart[i] * (bar[i] + pushed)

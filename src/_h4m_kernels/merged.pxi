@@ -13,7 +13,8 @@ cdef class MergedLanes(MergedForward):
         vec* after  # the hypotheses after the step being reversed
         vec* bars  # of those
         vec* predicted_bars
-        vec* updated_bar
+        vec* updated_bars
+        vec* exponent_bars  # of the log-densities, so with their heights
         vec* term_bars  # by edge
         Py_ssize_t current[LANES]  # the hypothesis on the best path
 
@@ -33,9 +34,10 @@ cdef class MergedLanes(MergedForward):
         self.allocate_forward()
         if self.goes_back():
             self.after, self.bars = self.vectors(self.tape_row), self.vectors(self.tape_row)
-            self.predicted_bars = self.vectors(self.tape_row + self.size)
+            self.predicted_bars = self.vectors(2 * (self.tape_row + self.size))
             self.term_bars = self.vectors(self.parents.shape[0])
-            self.updated_bar = self.vectors(self.parents.shape[0] * self.largest_block)
+            self.updated_bars = self.predicted_bars + self.tape_row + self.size
+            self.exponent_bars = self.vectors(self.layout.shape[0] * (self.count + 1))
         with nogil:
             self.run_all()
 
@@ -108,77 +110,83 @@ cdef class MergedLanes(MergedForward):
                     self.moments[1, at, s] = max(lanes_of(&square)[lane], 0)
 
     cdef void unstep(self, Py_ssize_t t, vec* before) noexcept nogil:
-        cdef Py_ssize_t h, s
-        clear(self.predicted_bars, self.tape_row + self.size)
+        cdef Py_ssize_t h
+        clear(self.predicted_bars, 2 * (self.tape_row + self.size))  # and `updated_bars`
+        clear(self.exponent_bars, self.layout.shape[0] * (self.count + 1))
+        clear(self.term_bars, self.parents.shape[0])
         clear(self.pairs, self.n_regimes * self.n_regimes)
+        self.reverse_each_source(MERGE, before)
         for h in range(self.count):
-            self.unmerge_edges(h)
             self.unextend(h)
         self.count_pairs(t)
+        self.reverse_each_source(PREDICT, before)
         for h in range(self.count):
             self.bars[h * self.size] = self.predicted_bars[h * self.size]
-        for s in range(self.layout.shape[0]):
-            self.unpredict_source(s, before)
         if self.broken[t]:
             self.share_by_weight(before, self.predicted_bars[self.tape_row])
             self.add_root_scores()
 
-    cdef inline void unmerge_edges(self, Py_ssize_t h) noexcept nogil:
-        cdef Py_ssize_t edge, s, p, first = self.first_edge[h], stop = self.first_edge[h + 1]
-        cdef vec common
-        for edge in range(first, stop):
-            self.term_bars[edge] = splat(0)
+    cdef void reverse_each_source(self, int stage, vec* before) noexcept nogil:
+        cdef Py_ssize_t s, p
         for s in range(self.layout.shape[0]):
             p = self.layout[s, ORDER]
             if p == 1:
-                self.unmerge_source(h, s, 1)
+                self.reverse_source(stage, s, 1, before)
             elif p == 2:
-                self.unmerge_source(h, s, 2)
+                self.reverse_source(stage, s, 2, before)
+            elif p == 4:
+                self.reverse_source(stage, s, 4, before)
             elif p:
-                self.unmerge_source(h, s, p)
-        common = dot(self.shares + first, self.term_bars + first, stop - first)
-        for edge in range(first, stop):
-            self.term_bars[edge] = self.shares[edge] * (
-                (self.term_bars[edge] - common) + self.bars[h * self.size])
+                self.reverse_source(stage, s, p, before)
 
-    cdef inline void unmerge_source(self, Py_ssize_t h, Py_ssize_t s, Py_ssize_t p) noexcept nogil:
-        cdef Py_ssize_t edge
-        cdef bint shown = s == self.shows[self.regime_of[h]]
+    cdef inline void reverse_source(self, int stage, Py_ssize_t s, Py_ssize_t p,
+                                    vec* before) noexcept nogil:
+        if stage == PREDICT:
+            self.unpredict_source(s, p, before)
+        else:
+            self.unmerge_source(s, p)
+
+    cdef inline void unmerge_source(self, Py_ssize_t s, Py_ssize_t p) noexcept nogil:
+        cdef Py_ssize_t h, edge
+        cdef vec** arriving = self.arriving + s * self.parents.shape[0]
         cdef vec* out
-        for edge in range(self.first_edge[h], self.first_edge[h + 1]):
-            out = (self.updated_bar + edge * self.largest_block if shown
-                   else self.block(self.predicted_bars, self.parents[edge], s))
-            self.term_bars[edge] += unmerge(
-                p, self.shares[edge], self.arriving(edge, s, shown), self.block(self.after, h, s),
-                self.block(self.bars, h, s), shown, self.spare, out)
+        for h in range(self.count):
+            out = self.updated_bars if s == self.shows[self.regime_of[h]] else self.predicted_bars
+            for edge in range(self.first_edge[h], self.first_edge[h + 1]):
+                self.term_bars[edge] += unmerge(
+                    p, self.shares[edge], arriving[edge], self.block(self.after, h, s),
+                    self.block(self.bars, h, s), self.spare, self.block(out, self.parents[edge], s))
 
     cdef inline void unextend(self, Py_ssize_t h) noexcept nogil:
         cdef Py_ssize_t edge, parent, k = self.regime_of[h], s = self.shows[k]
-        cdef Py_ssize_t p = self.layout[s, ORDER]
-        cdef vec* scores = self.sums + self.layout[s, SCORES_AT]
-        cdef vec bar, x_bar = splat(0), mass = self.seen * self.bars[h * self.size]
-        for edge in range(self.first_edge[h], self.first_edge[h + 1]):
-            parent, bar = self.parents[edge], self.term_bars[edge]
+        cdef Py_ssize_t first = self.first_edge[h], stop = self.first_edge[h + 1]
+        cdef vec bar, common = dot(self.shares + first, self.term_bars + first, stop - first)
+        for edge in range(first, stop):
+            parent = self.parents[edge]
+            bar = self.shares[edge] * ((self.term_bars[edge] - common) + self.bars[h * self.size])
             self.predicted_bars[parent * self.size] += bar
+            self.exponent_bars[self.showing(h) + parent] += bar
             self.pairs[self.regime_of[parent] * self.n_regimes + k] += bar
-            if p:
-                x_bar = x_bar + unobserve(
-                    p, self.arriving(edge, s, False), self.x[s], self.seen,
-                    self.updated_bar + edge * self.largest_block, bar,
-                    self.block(self.predicted_bars, parent, s))
-        if p:
-            scores[<int> BY_MEAN] -= x_bar
-            scores[<int> BY_LOG_SD] -= x_bar * self.x[s] + mass
-        else:
-            add_family_scores(&self.sources[s, 0], self.x[s], mass, scores)
+        if self.layout[s, ORDER] == 0:
+            add_family_scores(&self.sources[s, 0], self.x[s], self.seen * self.bars[h * self.size],
+                              self.sums + self.layout[s, SCORES_AT])
 
-    cdef inline void unpredict_source(self, Py_ssize_t s, vec* before) noexcept nogil:
-        cdef Py_ssize_t h, p = self.layout[s, ORDER]
-        for h in range(self.count if p else 0):
+    cdef inline void unpredict_source(self, Py_ssize_t s, Py_ssize_t p, vec* before) noexcept nogil:
+        cdef Py_ssize_t h, at = s * (self.count + 1)
+        cdef vec* scores = self.sums + self.layout[s, SCORES_AT]
+        cdef vec x_bar = splat(0), mass = sum_of(self.exponent_bars + at, self.count + 1)
+        for h in range(self.count + 1):
+            if self.needed[at + h]:
+                x_bar = x_bar + unobserve(
+                    p, self.block(self.predicted, h, s), self.x[s], self.seen,
+                    self.block(self.updated_bars, h, s), self.exponent_bars[at + h],
+                    self.block(self.predicted_bars, h, s))
+        scores[<int> BY_MEAN] -= x_bar
+        scores[<int> BY_LOG_SD] -= x_bar * self.x[s] + self.seen * mass
+        for h in range(self.count):
             unpredict(&self.dynamics[s, 0, 0], p, self.block(before, h, s),
                       self.block(self.predicted_bars, h, s), self.spare,
-                      self.block(self.bars, h, s),
-                      self.sums + self.layout[s, SCORES_AT] + <int> BY_COEF)
+                      self.block(self.bars, h, s), scores + <int> BY_COEF)
 
     cdef void add_root_scores(self) noexcept nogil:
         cdef Py_ssize_t s, i, j, p

@@ -15,6 +15,10 @@ cdef enum:  # the columns of the table of sources with memory
     BLOCK_AT  # within a hypothesis
     SCORES_AT  # within the sums: the mean, log width, coefs, noise, then the autocorrelations
 
+cdef enum:
+    PREDICT
+    MERGE
+
 
 cdef class MergedForward(Lanes):
     cdef:
@@ -29,7 +33,12 @@ cdef class MergedForward(Lanes):
 
         vec* hypotheses  # in the state
         vec* predicted  # (count + 1, size)
-        vec* updated  # by edge: the shown source's block
+        vec* updated  # likewise, with each block as it would be if its source were shown
+        vec** arriving  # (source, edge): the block, in one of those two, that the edge brings
+        # (source, count + 1): whether an edge shows the source, and its density if so
+        uint8_t* needed
+        vec* exponents
+        vec* heights
         vec* shares  # by edge
         vec* origins  # by hypothesis: the parent on its best path
         vec* x  # by source: the standardised sample
@@ -44,12 +53,13 @@ cdef class MergedForward(Lanes):
         cdef vec* root
         self.hypotheses = self.doubt + self.n_regimes
         self.predicted = self.vectors((self.count + 1) * self.size)
-        self.updated = self.vectors(edges * self.largest_block)
+        self.updated = self.vectors((self.count + 1) * self.size)
         self.shares = self.vectors(edges)
         self.origins = self.vectors(self.count)
         self.x, self.own = self.vectors(self.layout.shape[0]), self.vectors(self.layout.shape[0])
-        self.spare = self.vectors(max(self.count, self.largest_block))
+        self.spare = self.vectors(max(self.count, 2 * self.largest_block))
         self.regimes = self.vectors(self.n_regimes)
+        self.link_edges()
         self.log_heights = self.doubles(self.layout.shape[0])
         clear(self.predicted + self.count * self.size, self.size)
         for s in range(self.layout.shape[0]):
@@ -63,11 +73,22 @@ cdef class MergedForward(Lanes):
     cdef inline vec* block(self, vec* table, Py_ssize_t h, Py_ssize_t source) noexcept nogil:
         return table + h * self.size + self.layout[source, BLOCK_AT]
 
-    cdef inline vec* arriving(self, Py_ssize_t edge, Py_ssize_t source, bint shown) noexcept nogil:
-        """A source's block along an edge."""
-        if shown:
-            return self.updated + edge * self.largest_block
-        return self.block(self.predicted, self.parents[edge], source)
+    cdef void link_edges(self) except *:
+        cdef Py_ssize_t s, h, edge, edges = self.parents.shape[0], sources = self.layout.shape[0]
+        cdef Py_ssize_t i, densities = sources * (self.count + 1)
+        cdef bint shown
+        self.arriving = <vec**> self.allocate(sources * edges * sizeof(vec*))
+        self.needed = <uint8_t*> memset(self.allocate(densities), 0, densities)
+        self.exponents, self.heights = self.vectors(densities), self.vectors(densities)
+        for i in range(densities):
+            self.exponents[i], self.heights[i] = splat(0), splat(1)
+        for s in range(sources):
+            for h in range(self.count):
+                shown = self.shows[self.regime_of[h]] == s
+                for edge in range(self.first_edge[h], self.first_edge[h + 1]):
+                    self.needed[s * (self.count + 1) + self.parents[edge]] |= shown
+                    self.arriving[s * edges + edge] = self.block(
+                        self.updated if shown else self.predicted, self.parents[edge], s)
 
     cdef void reset(self) noexcept nogil:
         """The first step opens a sequence, so all that matters is a total weight of 1."""
@@ -110,18 +131,39 @@ cdef class MergedForward(Lanes):
 
     cdef void step(self, Py_ssize_t t, vec* before, vec* after) noexcept nogil:
         """`after` may be `before`."""
-        cdef Py_ssize_t h, s
+        cdef Py_ssize_t h
         cdef const vec* move = self.move_at(t)
         self.read_sample(t)
-        for s in range(self.layout.shape[0]):
-            self.predict_source(s, before)
         self.open_sequences(t, before)
+        self.for_each_source(PREDICT, before)
         for h in range(self.count):
             self.extend(h, move, after + h * self.size)
         exp_all(self.shares, self.parents.shape[0])
-        for h in range(self.count):
-            self.merge(h, after + h * self.size)
+        self.share_edges(after)
+        self.for_each_source(MERGE, after)
         self.normalise(after)
+
+    cdef void for_each_source(self, int stage, vec* hypotheses) noexcept nogil:
+        cdef Py_ssize_t s, p
+        for s in range(self.layout.shape[0]):
+            p = self.layout[s, ORDER]
+            if p == 1:
+                self.for_source(stage, s, 1, hypotheses)
+            elif p == 2:
+                self.for_source(stage, s, 2, hypotheses)
+            elif p == 3:
+                self.for_source(stage, s, 3, hypotheses)
+            elif p == 4:
+                self.for_source(stage, s, 4, hypotheses)
+            elif p:
+                self.for_source(stage, s, p, hypotheses)
+
+    cdef inline void for_source(self, int stage, Py_ssize_t s, Py_ssize_t p,
+                                vec* hypotheses) noexcept nogil:
+        if stage == PREDICT:
+            self.predict_source(s, p, hypotheses)
+        else:
+            self.merge_source(s, p, hypotheses)
 
     cdef inline void read_sample(self, Py_ssize_t t) noexcept nogil:
         cdef Py_ssize_t s
@@ -135,16 +177,17 @@ cdef class MergedForward(Lanes):
                 exponent = exponent + vmax(family_exponent(&self.sources[s, 0], x), splat(NEVER))
             self.own[s] = self.seen * exponent
 
-    cdef inline void predict_source(self, Py_ssize_t s, vec* before) noexcept nogil:
-        cdef Py_ssize_t h, p = self.layout[s, ORDER]
+    cdef inline void predict_source(self, Py_ssize_t s, Py_ssize_t p, vec* before) noexcept nogil:
+        """Predict a source under every hypothesis, and update it under each on the sample."""
+        cdef Py_ssize_t h, at = s * (self.count + 1)
         cdef const double* coefs = &self.dynamics[s, 0, 0]
-        for h in range(self.count if p else 0):
-            if p == 1:  # a constant order lets the compiler drop the loops
-                predict(coefs, coefs[1], 1, self.block(before, h, s),
-                        self.block(self.predicted, h, s))
-            else:
-                predict(coefs, coefs[p], p, self.block(before, h, s),
-                        self.block(self.predicted, h, s))
+        for h in range(self.count):
+            predict(coefs, coefs[p], p, self.block(before, h, s), self.block(self.predicted, h, s))
+        for h in range(self.count + 1):
+            if self.needed[at + h]:
+                self.exponents[at + h] = observe(
+                    p, self.block(self.predicted, h, s), self.x[s], self.seen,
+                    self.block(self.updated, h, s), self.heights + at + h)
 
     cdef inline vec opening_at(self, Py_ssize_t t) noexcept nogil:
         cdef Py_ssize_t lane
@@ -168,61 +211,56 @@ cdef class MergedForward(Lanes):
                                                  vlog(sum_of(self.spare, self.count)), never)
             root[<int> BEST_PATH] = where_above(opens, splat(0), splat(0), never)
 
+    cdef inline Py_ssize_t showing(self, Py_ssize_t h) noexcept nogil:
+        """Where the densities of the source that h shows begin."""
+        return self.shows[self.regime_of[h]] * (self.count + 1)
+
     cdef inline void extend(self, Py_ssize_t h, const vec* move, vec* after) noexcept nogil:
-        """Update along each edge into h. Its share is left as a logarithm, less the largest."""
-        cdef Py_ssize_t edge, parent, k = self.regime_of[h], s = self.shows[k]
-        cdef Py_ssize_t p = self.layout[s, ORDER]
+        """Weigh the edges into h, in logarithms less the largest, and without their heights."""
+        cdef Py_ssize_t edge, parent, k = self.regime_of[h], at = self.showing(h)
         cdef vec term, way, top = splat(NEVER), best = splat(-INFINITY)
+        cdef vec own = self.own[self.shows[k]]
         for edge in range(self.first_edge[h], self.first_edge[h + 1]):
             parent = self.parents[edge]
-            term = move[self.regime_of[parent] * self.n_regimes + k] + self.own[s]
-            if p == 1:
-                term = term + observe(1, self.arriving(edge, s, False), self.x[s], self.seen,
-                                      self.arriving(edge, s, True))
-            elif p:
-                term = term + observe(p, self.arriving(edge, s, False), self.x[s], self.seen,
-                                      self.arriving(edge, s, True))
-            way = term + self.predicted[parent * self.size + <int> BEST_PATH]
+            term = (move[self.regime_of[parent] * self.n_regimes + k] + own
+                    + self.exponents[at + parent])
             if self.mode == DECODE:
+                way = (term + vlog(self.heights[at + parent])
+                       + self.predicted[parent * self.size + <int> BEST_PATH])
                 self.origins[h] = where_above(way, best, splat(parent), self.origins[h])
-            best = vmax(way, best)
+                best = vmax(way, best)
             term = vmax(term + self.predicted[parent * self.size + <int> LOG_WEIGHT], splat(NEVER))
             self.shares[edge], top = term, vmax(term, top)
         for edge in range(self.first_edge[h], self.first_edge[h + 1]):
             self.shares[edge] -= top
         after[<int> LOG_WEIGHT], after[<int> BEST_PATH] = top, vmax(best, splat(NEVER))
 
-    cdef inline void merge(self, Py_ssize_t h, vec* after) noexcept nogil:
-        cdef Py_ssize_t edge, s, p, first = self.first_edge[h], stop = self.first_edge[h + 1]
-        cdef Py_ssize_t shown = self.shows[self.regime_of[h]]
+    cdef inline void share_edges(self, vec* after) noexcept nogil:
+        """Make the shares of each hypothesis's edges sum to 1."""
+        cdef Py_ssize_t h, edge, at
         cdef vec total
-        if stop - first > 1:
-            total = sum_of(self.shares + first, stop - first)
-            after[<int> LOG_WEIGHT] += vlog(total)
-            total = splat(1) / total
-            for edge in range(first, stop):
+        for h in range(self.count):
+            at, total = self.showing(h), splat(0)
+            for edge in range(self.first_edge[h], self.first_edge[h + 1]):
+                self.shares[edge] *= self.heights[at + self.parents[edge]]
+                total = total + self.shares[edge]
+            self.spare[h], total = total, splat(1) / total
+            for edge in range(self.first_edge[h], self.first_edge[h + 1]):
                 self.shares[edge] *= total
-        for s in range(self.layout.shape[0]):
-            p = self.layout[s, ORDER]
-            if p == 1:
-                self.merge_source(first, stop, s, 1, s == shown, self.block(after, 0, s))
-            elif p == 2:
-                self.merge_source(first, stop, s, 2, s == shown, self.block(after, 0, s))
-            elif p:
-                self.merge_source(first, stop, s, p, s == shown, self.block(after, 0, s))
+        for h in range(self.count):
+            after[h * self.size + <int> LOG_WEIGHT] += vlog(self.spare[h])
 
-    cdef inline void merge_source(self, Py_ssize_t first, Py_ssize_t stop, Py_ssize_t s,
-                                  Py_ssize_t p, bint shown, vec* merged) noexcept nogil:
-        cdef Py_ssize_t edge, i
-        if stop - first == 1:
-            copy(self.arriving(first, s, shown), p + p * p, merged)
-            return
-        for i in range(p + p * p):
-            merged[i] = splat(0)
-        for edge in range(first, stop):
-            add_scaled(self.shares[edge], self.arriving(edge, s, shown), p, False, merged)
-        for edge in range(first, stop):
-            add_spread(p, self.shares[edge], self.arriving(edge, s, shown), merged, self.spare)
+    cdef inline void merge_source(self, Py_ssize_t s, Py_ssize_t p, vec* after) noexcept nogil:
+        cdef Py_ssize_t h, first, count
+        cdef vec** arriving = self.arriving + s * self.parents.shape[0]
+        for h in range(self.count):
+            first = self.first_edge[h]
+            count = self.first_edge[h + 1] - first
+            if count == 1:
+                copy(arriving[first], p + p * p, self.block(after, h, s))
+            else:
+                merge_blocks(p, arriving + first, self.shares + first, count, self.spare,
+                             self.block(after, h, s))
 
     cdef inline void normalise(self, vec* after) noexcept nogil:
         """Make the largest weight 1, and the best path's score 0."""
