@@ -3,11 +3,13 @@
 import numpy as np
 import pytest
 from helpers import (
+    DENSE_3,
     EXACT_MODELS,
     LAYOUTS,
     MODELS,
     OTHER_MODELS,
     SPARSE_3,
+    SPARSE_4,
     ar,
     by_enumeration,
     chain,
@@ -17,13 +19,25 @@ from helpers import (
     simulate,
 )
 from numpy.testing import assert_allclose
+from scipy.integrate import trapezoid
+from scipy.linalg import toeplitz
 from scipy.optimize import minimize
+from scipy.signal import lfilter
 from scipy.special import expit, logsumexp
-from scipy.stats import multivariate_normal, norm
+from scipy.stats import gamma, lognorm, multivariate_normal, norm, t
 from user_sources import as_markov, as_nonlinear, gamma_ar, rewritten
 
 import h4m_fast as h4m
 from h4m_fast import reference
+
+
+def autocovariances(source, n):
+    """From the impulse response, so without the Yule-Walker equations."""
+    coefs = getattr(source, "coef", [0.0])
+    if len(coefs) == 1:
+        return source.stationary_variance * coefs[0] ** np.arange(n)
+    response = lfilter([1.0], np.append(1, -coefs), np.eye(1, 2000)[0])
+    return source.variance * np.array([response[k:] @ response[: 2000 - k] for k in range(n)])
 
 
 def dense_logprob(model, z, path):
@@ -33,8 +47,8 @@ def dense_logprob(model, z, path):
     mean, covariance = np.zeros(len(times)), np.zeros((len(times), len(times)))
     for index, source in enumerate(model.sources):
         own = shown == index
-        correlation = getattr(source, "coef", [0.0])[0] ** abs(times[:, None] - times)
-        covariance += np.outer(own, own) * source.stationary_variance * correlation
+        lags = abs(times[:, None] - times)
+        covariance += np.outer(own, own) * autocovariances(source, len(z))[lags]
         mean[own] = source.mean
     prior = model.initial[path[0]] * np.prod(model.transition[path[:-1], path[1:]])
     return np.log(prior) + multivariate_normal.logpdf(z[times], mean, covariance)
@@ -49,6 +63,77 @@ def test_path_logprob_is_a_gaussian_density(name):
     assert_allclose(reference.path_logprob(model, z, path), expected, rtol=0, atol=1e-10)
 
 
+HIGHER = [h4m.AR([1.2, -0.7], 0.3, 0.5), h4m.AR([0.3, 0.2, -0.5], -0.4, 0.8), ar(0.8, 1.0)]
+FAMILIES = [h4m.StudentT(0.2, 1.5, 4), h4m.LogNormal(0.3, 0.6, 0.5), h4m.Gamma(2.5, 0.7, 0.2, -1)]
+
+
+def test_path_logprob_of_higher_orders_is_a_gaussian_density():
+    model, rng = h4m.Model(HIGHER, DENSE_3), rng_for("higher orders")
+    z, path = rng.normal(size=60), rng.integers(3, size=30).repeat(2)
+    z[[0, 7, 8, 9, 20, 59]] = np.nan
+    expected = dense_logprob(model, z, path)
+    assert_allclose(reference.path_logprob(model, z, path), expected, rtol=0, atol=1e-10)
+
+
+def test_path_logprob_of_the_families():
+    model = h4m.Model(FAMILIES, np.full((3, 3), 1 / 3))
+    density = t.pdf(-2 / 1.5, 4) / 1.5 * lognorm.pdf(2.0, 0.6, scale=np.exp(0.3))
+    density *= gamma.pdf(1.0, 2.5, scale=0.7) / 27
+    assert_allclose(reference.path_logprob(model, [-1.8, 2.5, -0.8], [0, 1, 2]), np.log(density))
+    assert reference.path_logprob(model, [-1.8, 2.5, -0.8], [0, 2, 1]) == -np.inf
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        h4m.Model([ar(0.8), FAMILIES[1]], chain(0.2, 0.5)),
+        h4m.Model([FAMILIES[0], ar(-0.6), *FAMILIES[1:]], SPARSE_4),
+        h4m.Model(FAMILIES, DENSE_3, initial=[0.5, 0.5, 0.0]),
+    ],
+    ids=["one spike", "every family", "no memory"],
+)
+def test_recursions_with_families_match_enumeration(model):
+    z, lengths = np.array([0.1, 2.0, np.nan, -1.0, 0.7, np.nan, 0.3, 9.0, -0.4]), [5, 4]
+    assert_recursions(model, z, lengths, by_enumeration(model, z, lengths))
+
+
+@pytest.mark.parametrize("base", [ar(0.8), h4m.Normal()], ids=["AR", "Normal"])
+def test_an_impossible_series(base):
+    model, z = h4m.Model([base, FAMILIES[1]], chain(1.0), initial=[1, 0]), [0.0, 0.4, 1.0]
+    assert reference.loglik(model, z) == reference.split_loglik(model, z) == -np.inf
+    for function in (reference.filter, reference.smooth, reference.decode, reference.reconstruct):
+        with pytest.raises(ValueError, match="density of zero"):
+            function(model, z)
+
+
+def test_reconstruct_along_one_path_is_gaussian_conditioning():
+    model = h4m.Model(HIGHER[:2], chain(1.0), initial=[1, 0])
+    z = rng_for("one path").normal(size=7)
+    mean, sd = reference.reconstruct(model, z)
+    for index, source in enumerate(model.sources):
+        hidden = np.arange(7) % 2 != index
+        precision = np.linalg.inv(toeplitz(autocovariances(source, 7)))[hidden]
+        spread = np.linalg.inv(precision[:, hidden])
+        expected = source.mean - spread @ precision[:, ~hidden] @ (z[~hidden] - source.mean)
+        assert_allclose(mean[hidden, index], expected, rtol=1e-11)
+        assert_allclose(sd[hidden, index] ** 2, spread.diagonal(), rtol=1e-11)
+        assert_allclose(mean[~hidden, index], z[~hidden], rtol=1e-15)
+        assert not sd[~hidden, index].any()
+
+
+def test_reconstruct_in_a_gap_gives_the_moments_of_the_missing_sample():
+    # Every path shows the first source in the gap, whose density is then that of the whole series.
+    transition = [[0.0, 0.5, 0.5], [1.0, 0.0, 0.0], [1.0, 0.0, 0.0]]
+    sources = [HIGHER[0], FAMILIES[0]]
+    model = h4m.Model(sources, transition, shows=[0, 0, 1], initial=[0.0, 0.4, 0.6])
+    grid = np.linspace(-12, 12, 97)
+    logs = [logsumexp(reference.enumerate_paths(model, [1.5, x, -0.5])[1]) for x in grid]
+    density = np.exp(logs) / trapezoid(np.exp(logs), grid)
+    mean, sd = (each[1] for each in reference.reconstruct(model, [1.5, np.nan, -0.5]))
+    assert_allclose(mean, [trapezoid(grid * density, grid), 0.2], rtol=1e-10)
+    assert_allclose(sd**2, [trapezoid((grid - mean[0]) ** 2 * density, grid), 4.5], rtol=1e-10)
+
+
 def test_path_logprob_of_a_forbidden_path_is_minus_infinity():
     model = MODELS["left to right"]
     assert reference.path_logprob(model, [0.0, 1.0, 0.0], [0, 1, 0]) == -np.inf
@@ -61,11 +146,7 @@ def test_enumeration_lists_each_path_once():
     assert_allclose(np.exp(logprob).sum(), 1.0, rtol=1e-14)
 
 
-@pytest.mark.parametrize("layout", LAYOUTS)
-@pytest.mark.parametrize("name", EXACT_MODELS)
-def test_recursions_match_enumeration(name, layout):
-    model, z, lengths = short_series(name, layout)
-    expected = short_answers(name, layout)
+def assert_recursions(model, z, lengths, expected):
     assert_allclose(reference.loglik(model, z, lengths), expected.loglik, rtol=1e-14, atol=1e-13)
     assert_allclose(reference.filter(model, z, lengths), expected.filter, rtol=0, atol=1e-10)
     assert_allclose(reference.smooth(model, z, lengths), expected.smooth, rtol=0, atol=1e-10)
@@ -73,12 +154,24 @@ def test_recursions_match_enumeration(name, layout):
     assert_allclose(found, expected.best, rtol=1e-14, atol=1e-13)
 
 
+@pytest.mark.parametrize("layout", LAYOUTS)
+@pytest.mark.parametrize("name", EXACT_MODELS)
+def test_recursions_match_enumeration(name, layout):
+    assert_recursions(*short_series(name, layout), short_answers(name, layout))
+
+
+SPLIT_MODELS = {
+    **{key: MODELS[key] for key in ["given initial", "left to right", "shared source", "three AR"]},
+    "higher orders": h4m.Model([*HIGHER[:2], FAMILIES[1]], DENSE_3, initial=[0.2, 0.8, 0.0]),
+}
+
+
 @pytest.mark.parametrize("block", [1, 2, 3, 4])
-@pytest.mark.parametrize("name", ["given initial", "left to right", "shared source", "three AR"])
+@pytest.mark.parametrize("name", SPLIT_MODELS)
 def test_split_loglik_adds_up_enumerated_blocks(name, block):
-    model, lengths = MODELS[name], [10, 1, 7]
+    model, lengths = SPLIT_MODELS[name], [10, 1, 7]
     later = h4m.Model(model.sources, model.transition, shows=model.shows)
-    z, _ = simulate(model, sum(lengths), rng_for(name))
+    z, _ = model.sample(sum(lengths), rng_for(name))
     z[[0, 4, 5, 10, 17]] = np.nan
     expected = sum(
         logsumexp(reference.enumerate_paths(later if at else model, part[at : at + block])[1])
@@ -250,6 +343,11 @@ def test_the_m_step_maximises_the_penalised_expectation(kind, covariance_type):
 def test_recursion_refuses_models_that_it_does_not_cover(name):
     with pytest.raises(ValueError, match="two sources"):
         reference.loglik(MODELS[name], [0.0, 1.0])
+
+
+def test_recursion_refuses_a_higher_order():
+    with pytest.raises(ValueError, match="orders up to 1"):
+        reference.loglik(h4m.Model(HIGHER[:2], chain(0.2)), [0.0, 1.0])
 
 
 @pytest.mark.parametrize(

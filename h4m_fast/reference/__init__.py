@@ -8,6 +8,7 @@ from .em import hmm_em_pass, mixture_em_pass
 from .enumeration import enumerate_paths, path_logprob
 from .inference import decode, filter, loglik, smooth
 from .monte_carlo import ergodic_average, simulate_chain
+from .reconstruction import reconstruct
 from .split import split_loglik
 
 __all__ = [
@@ -19,6 +20,7 @@ __all__ = [
     "loglik",
     "mixture_em_pass",
     "path_logprob",
+    "reconstruct",
     "simulate_chain",
     "smooth",
     "split_loglik",

@@ -1,29 +1,25 @@
 """The likelihood as a sum over every regime path: equation (8) of Vandekerkhove (2005).
 
-Along one path, each sample has the density of its source given that source's last observed
-value. For an AR(1) source with mean m, coefficient a and stationary variance s, last seen at x,
-the law `lag` steps later is N(m + a^lag (x - m), s (1 - a^(2 lag))). A Normal source has a = 0,
-and a source that has not been seen yet has an infinite lag.
+Along one path the sources are independent, so each adds the density of the samples that show it.
 """
 
 from __future__ import annotations
 
 import itertools
 import math
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Any
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
+from .laws import Law, family_log_density, is_gaussian, law_of
 from .logspace import Floats, log
 
 if TYPE_CHECKING:
     from ..model import Model
 
 Integers = NDArray[np.intp]
-# A source's log density (B,) of B columns of its values (k, B), given the (k,) lag before each row.
-Law = Callable[[Floats, Floats], Floats]
 
 
 def enumerate_paths(model: Model, z: ArrayLike) -> tuple[Integers, Floats]:
@@ -32,7 +28,7 @@ def enumerate_paths(model: Model, z: ArrayLike) -> tuple[Integers, Floats]:
     Parameters
     ----------
     model : Model
-        K regimes, with any number of Normal and AR(1) sources.
+        K regimes, with any number of Normal, AR, StudentT, LogNormal and Gamma sources.
     z : array_like of shape (n,) or (n, columns)
         One sequence. NaN is an unobserved sample.
 
@@ -46,7 +42,8 @@ def enumerate_paths(model: Model, z: ArrayLike) -> tuple[Integers, Floats]:
     (series,) = sequences(z, None)
     regimes = range(len(model.transition))
     paths = np.array(list(itertools.product(regimes, repeat=len(series))), dtype=np.intp)
-    return paths, np.array([path_logprob(model, series, path) for path in paths])
+    laws = [_remembering(law_of(source)) for source in model.sources]
+    return paths, np.array([_joint(model, laws, series, path) for path in paths])
 
 
 def path_logprob(
@@ -57,7 +54,7 @@ def path_logprob(
     Parameters
     ----------
     model : Model
-        Any number of Normal and AR(1) sources.
+        Any number of Normal, AR, StudentT, LogNormal and Gamma sources.
     z : array_like of shape (n,) or (n, columns)
         The series. NaN is an unobserved sample.
     path : array_like of shape (n,)
@@ -72,17 +69,33 @@ def path_logprob(
     """
     if np.shape(path) != np.shape(z)[:1]:
         raise ValueError(f"path has shape {np.shape(path)}, but z has shape {np.shape(z)}")
-    terms = []
-    for series, part in zip(sequences(z, lengths), sequences(path, lengths), strict=True):
-        regimes = part.astype(np.intp)
-        terms.append(log(model.initial)[regimes[0]])
-        if series.ndim == 1:
-            laws = [gaussian_law(source) for source in model.sources]
-            terms.append(given_first_regime(model, laws, series[:, None], regimes)[0])
-        else:  # sources of several columns are i.i.d.
-            terms.append(_moves(model, regimes))
-            terms.extend(stationary_log_densities(model, series)[np.arange(len(series)), regimes])
-    return math.fsum(terms)
+    laws = [law_of(source) for source in model.sources]
+    return math.fsum(
+        _joint(model, laws, series, part.astype(np.intp))
+        for series, part in zip(sequences(z, lengths), sequences(path, lengths), strict=True)
+    )
+
+
+def _joint(model: Model, laws: Sequence[Law], z: Floats, path: Integers) -> float:
+    """Return log p(path, z) for one sequence."""
+    first = log(model.initial)[path[0]]
+    if z.ndim == 1:
+        return float(first + given_first_regime(model, laws, z[:, None], path)[0])
+    densities = stationary_log_densities(model, z)  # sources of several columns are i.i.d.
+    return math.fsum([first, _moves(model, path), *densities[np.arange(len(z)), path]])
+
+
+def _remembering(law: Law) -> Law:
+    """Cache a law, because many paths show a source at the same times."""
+    known: dict[bytes, Floats] = {}
+
+    def cached(values: Floats, lags: Floats) -> Floats:
+        key = values.tobytes() + lags.tobytes()
+        if key not in known:
+            known[key] = law(values, lags)
+        return known[key]
+
+    return cached
 
 
 def _moves(model: Model, path: Integers) -> float:
@@ -100,39 +113,15 @@ def given_first_regime(model: Model, laws: Sequence[Law], z: Floats, path: Integ
     return total
 
 
-def gaussian_law(source: Any) -> Law:
-    """Return the law of a Normal or AR(1) source."""
-
-    def law(values: Floats, lags: Floats) -> Floats:
-        decay, variance = law_after(source, lags[:, None])
-        centred = values - source.mean
-        # The first row wraps around to the last, but its decay is 0.
-        residual = centred - decay * centred[np.arange(len(lags)) - 1]
-        return -0.5 * (np.log(2 * np.pi * variance) + residual**2 / variance).sum(axis=0)
-
-    return law
-
-
-def coefficient(source: Any) -> float:
-    """Return a source's lag-one coefficient, which is 0 for a Normal."""
-    (coef,) = getattr(source, "coef", [0.0])
-    return float(coef)
-
-
-def law_after(source: Any, lag: Floats) -> tuple[Floats, Floats]:
-    """Return a^lag and the variance of a source `lag` steps after it was last seen."""
-    a = coefficient(source)
-    # 1 - a^(2 lag) would lose digits for |a| near 1.
-    rate = 2 * math.log(abs(a)) if a else -math.inf
-    return a**lag, source.variance * (np.expm1(rate * lag) / np.expm1(rate))
-
-
 def stationary_log_densities(model: Model, z: Floats) -> Floats:
     """Return each regime's log density (n, K) of z (n,) or (n, columns); 0 where unobserved."""
     rows = z.reshape(len(z), -1)
     seen = observed(rows)
     densities = np.zeros((len(rows), len(model.sources)))
     for index, source in enumerate(model.sources):
+        if not is_gaussian(source):
+            densities[seen, index] = family_log_density(source, rows[seen, 0])
+            continue
         factor = np.linalg.cholesky(np.atleast_2d(source.stationary_variance))
         white = np.linalg.solve(factor, (rows[seen] - source.mean).T)
         log_volume = np.log(math.sqrt(2 * math.pi) * factor.diagonal()).sum()

@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from .enumeration import stationary_log_densities
-from .logspace import AlongAxis, Floats, log
+from .logspace import AlongAxis, Floats, leader, log
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -29,9 +29,9 @@ class HMMRecursion:
         predicted = self.initial
         for density in self.densities:
             # Far out, a log density near -1e12 would round away the weights that it is added to.
-            leader = (predicted + density).argmax()
-            weights = (predicted - predicted[leader]) + (density - density[leader])
-            yield weights, predicted[leader] + density[leader]
+            best = leader(predicted + density)
+            weights = (predicted - predicted[best]) + (density - density[best])
+            yield weights, predicted[best] + density[best]
             predicted = self.merge(weights[:, None] + self.transition, 0)
 
     def backward(self, share: AlongAxis) -> Floats:

@@ -12,9 +12,10 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .enumeration import Integers, coefficient, sequences
+from .enumeration import Integers, sequences
 from .hmm import HMMRecursion
-from .logspace import AlongAxis, Floats, hardmax, log_max, log_sum, softmax
+from .laws import coefficient
+from .logspace import AlongAxis, Floats, Impossible, hardmax, log_max, log_sum, softmax
 from .recursion import Recursion
 
 if TYPE_CHECKING:
@@ -27,7 +28,7 @@ def loglik(model: Model, z: ArrayLike, lengths: ArrayLike | None = None) -> floa
     Parameters
     ----------
     model : Model
-        Any two Normal or AR(1) sources, or at most one AR(1) source among any Normal ones.
+        Two AR(1) sources, or at most one among any Normal, StudentT, LogNormal and Gamma ones.
     z : array_like of shape (n,) or (n, columns)
         The series. NaN is an unobserved sample, and time still passes.
     lengths : array_like of int, optional
@@ -36,13 +37,16 @@ def loglik(model: Model, z: ArrayLike, lengths: ArrayLike | None = None) -> floa
     Returns
     -------
     float
-        log p(z).
+        log p(z), which is -inf for an impossible series.
     """
     terms = []
     for series in sequences(z, lengths):
-        for table, shift in _recursion(model, series, log_sum).forward():
-            terms.append(shift)
-            last = table
+        try:
+            for table, shift in _recursion(model, series, log_sum).forward():
+                terms.append(shift)
+                last = table
+        except Impossible:
+            return -math.inf
         terms.append(float(log_sum(last.ravel(), 0)))
     return math.fsum(terms)
 
@@ -105,5 +109,5 @@ def decode(model: Model, z: ArrayLike, lengths: ArrayLike | None = None) -> Inte
 
 
 def _recursion(model: Model, z: Floats, merge: AlongAxis) -> Recursion | HMMRecursion:
-    has_memory = any(map(coefficient, model.sources))
+    has_memory = np.any([coefficient(source) for source in model.sources])
     return (Recursion if has_memory else HMMRecursion)(model, z, merge)

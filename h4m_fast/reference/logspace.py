@@ -9,6 +9,18 @@ Floats = NDArray[np.float64]
 AlongAxis = Callable[[Floats, int], Floats]
 
 
+class Impossible(ValueError):
+    """Every path gives the series a density of zero."""
+
+
+def leader(terms: Floats) -> int:
+    """Return the flat index of the largest log weight, or raise if every path is impossible."""
+    index = int(terms.argmax())
+    if terms.flat[index] == -np.inf:
+        raise Impossible("the series has a density of zero under the model")
+    return index
+
+
 def log(probability: ArrayLike) -> Floats:
     """Return the logarithm, with -inf and no warning at 0."""
     with np.errstate(divide="ignore"):

@@ -13,7 +13,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .enumeration import Law
+from .laws import Law
 from .logspace import Floats, log
 
 BURN_IN = 2_000

@@ -23,8 +23,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from .enumeration import Integers, coefficient, law_after
-from .logspace import AlongAxis, Floats, log
+from .enumeration import Integers
+from .laws import coefficient, family_log_density, is_gaussian, law_after
+from .logspace import AlongAxis, Floats, leader, log
 
 if TYPE_CHECKING:
     from ..model import Model
@@ -45,7 +46,13 @@ class Recursion:
 
         sources = [model.sources[index] for index in model.shows]
         lags = np.append(np.arange(1.0, len(z)), np.inf)
-        self.decay, self.variance = np.stack([law_after(s, lags) for s in sources], axis=1)
+        self.families = {
+            k: family_log_density(s, z) for k, s in enumerate(sources) if not is_gaussian(s)
+        }
+        unused = np.zeros_like(lags), np.ones_like(lags)  # `log_densities` overwrites these rows
+        self.decay, self.variance = np.stack(
+            [law_after(s, lags) if is_gaussian(s) else unused for s in sources], axis=1
+        )
         self.mean = np.array([[source.mean] for source in sources])
         observed = np.flatnonzero(~np.isnan(z))
         self.times = np.append([-len(z), -len(z)], observed)
@@ -96,7 +103,7 @@ class Recursion:
         """Add the log density of z[t] to a table, less a constant that is returned too."""
         coarse, fine = self.log_densities(t, seen=table.shape[1] + 1)
         # Far out, a log density near -1e12 would round away the weights that it is added to.
-        shift = coarse.flat[np.argmax(table + coarse + fine)]
+        shift = coarse.flat[leader(table + coarse + fine)]
         return table + ((coarse - shift) + fine), float(shift)
 
     def log_densities(self, t: int, seen: int) -> tuple[Floats, Floats]:
@@ -111,6 +118,8 @@ class Recursion:
         apart = abs(excess) < 1e-6 * square
         coarse = np.where(apart, now**2 / self.variance[:, -1:], square)
         fine = np.log(2 * np.pi * variance) + apart * excess
+        for k, density in self.families.items():
+            coarse[k], fine[k] = -2 * density[t], 0.0
         return -0.5 * _as_table(coarse), -0.5 * _as_table(fine)
 
     def by_regime(self, mass: Floats) -> Floats:
@@ -122,7 +131,7 @@ def _sides(model: Model) -> np.ndarray:
     """Return each regime's side, as a boolean."""
     memory = [index for index, source in enumerate(model.sources) if coefficient(source) != 0]
     if len(memory) > 1 and len(model.sources) > 2:
-        raise ValueError("the recursion covers two sources, or one AR source among Normal ones")
+        raise ValueError("the recursion covers two sources, or one AR source among i.i.d. ones")
     return np.asarray(model.shows) == (memory[0] if memory else 0)
 
 

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 from numpy.typing import ArrayLike
 
-from .enumeration import gaussian_law, given_first_regime, sequences
+from .enumeration import given_first_regime, sequences
+from .laws import law_of
 from .logspace import log
 from .monte_carlo import has_functions, simulated_law
 
@@ -33,7 +34,7 @@ def split_loglik(
     Parameters
     ----------
     model : Model
-        K regimes, with any number of Normal, AR(1), NonlinearAR and Markov sources.
+        K regimes, with any number of sources of any kind.
     z : array_like of shape (n,)
         The series. NaN is an unobserved sample, and takes its place in a block.
     lengths : array_like of int, optional
@@ -57,7 +58,7 @@ def split_loglik(
     laws = [
         simulated_law(source, np.concatenate(parts), draws, rng)
         if has_functions(source)
-        else gaussian_law(source)
+        else law_of(source)
         for source in model.sources
     ]
     block = min(block, max(map(len, parts)))
