@@ -10,6 +10,7 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import Any
 
 import click
 
@@ -51,6 +52,20 @@ class _Commands(click.Group):
             return super().invoke(ctx)
 
 
+class _CommaList(click.ParamType):
+    """Values of one type, with commas between them."""
+
+    name = "list"
+
+    def __init__(self, each: click.ParamType) -> None:
+        self.each = each
+
+    def convert(
+        self, value: str, param: click.Parameter | None, ctx: click.Context | None
+    ) -> list[Any]:
+        return [self.each.convert(item.strip(), param, ctx) for item in value.split(",")]
+
+
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})
 def main() -> None:
     """Find regimes in a recorded series."""
@@ -68,42 +83,71 @@ def main() -> None:
     type=click.Choice(["h4m", "hmm", "mixture"]),
     default="h4m",
     show_default=True,
-    help="AR(1) sources, a Gaussian hidden Markov model, or a Gaussian mixture.",
+    help="Independent Markov sources, a Gaussian hidden Markov model, or a Gaussian mixture.",
 )
 @click.option(
     "--regimes",
     metavar="K",
     type=click.IntRange(min=1),
-    default=2,
-    show_default=True,
-    help="The number of regimes.",
+    help="The number of regimes; if not given, what the next three options imply, or else 2.",
+)
+@click.option(
+    "--order",
+    metavar="P[,P...]",
+    type=_CommaList(click.INT),
+    help="For --model h4m: the order of the AR sources (1, if not given), or one order for each "
+    "source, where 0 is an i.i.d. one.",
+)
+@click.option(
+    "--sources",
+    metavar="NAME[,NAME...]",
+    type=_CommaList(click.STRING),
+    help="For --model h4m: the family of each source, from ar, normal, t, lognormal and gamma. "
+    "Write -lognormal or -gamma for a drop.",
+)
+@click.option(
+    "--shows",
+    metavar="S[,S...]",
+    type=_CommaList(click.INT),
+    help="The source that each regime shows, counted from 0: 0,0,1 gives source 0 two regimes.",
 )
 @click.option(
     "--method",
     type=click.Choice(["mle", "split"]),
-    help="For --model h4m: maximise the exact likelihood (mle, if not given), or the split "
+    help="For --model h4m: maximise the full likelihood (mle, if not given), or the split "
     "likelihood of short blocks.",
 )
 @click.option(
     "--block",
     metavar="M",
     type=click.IntRange(min=2),
-    help="Samples per block, for --method split; 2 if not given.",
+    help="Samples per block, for --method split; by default the highest order + 1, and at least 2.",
 )
 @click.option("--json", "as_json", is_flag=True, help="Print one JSON object, not the table.")
 def fit(
     file: Path,
     column: str | None,
     model: str,
-    regimes: int,
+    regimes: int | None,
+    order: list[int] | None,
+    sources: list[str] | None,
+    shows: list[int] | None,
     method: str | None,
     block: int | None,
     as_json: bool,
 ) -> None:
     """Fit a model to one column of the CSV file FILE."""
-    for option, value in (("--method", method), ("--block", block)):
-        if value is not None and model != "h4m":
-            raise click.UsageError(f"{option} applies only with --model h4m")
+    h4m_only: dict[str, Any] = {
+        "order": order[0] if order and len(order) == 1 else order,
+        "sources": sources,
+        "method": method,
+        "block": block,
+    }
+    given = {name: value for name, value in h4m_only.items() if value is not None}
+    if given and model != "h4m":
+        raise click.UsageError(f"--{next(iter(given))} applies only with --model h4m")
+    if shows is not None and model == "mixture":
+        raise click.UsageError("--shows applies only with --model h4m or hmm")
     if block is not None and method != "split":
         raise click.UsageError("--block applies only with --method split")
 
@@ -112,8 +156,8 @@ def fit(
 
     series = read_column(file, column)
     estimator = {
-        "h4m": H4M(regimes, method=method or "mle", block=block),
-        "hmm": GaussianHMM(regimes),
+        "h4m": H4M(regimes, shows=shows, **given),
+        "hmm": GaussianHMM(regimes, shows=shows),
         "mixture": GaussianMixture(regimes),
     }[model]
     result = report.describe(model, estimator.fit(series.to_numpy()), series)

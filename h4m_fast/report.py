@@ -6,19 +6,20 @@ import math
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
+from h4m_fast.families import OneSided
+
 if TYPE_CHECKING:
     import pandas as pd
 
-    from h4m_fast import Model
+    from h4m_fast import Model, Source
     from h4m_fast.estimators.base import Estimator
 
 _DIGITS = 4
 _KINDS = {
-    "h4m": "h4m (AR(1) sources)",
+    "h4m": "h4m ({families} sources)",
     "hmm": "hmm (Gaussian hidden Markov model)",
     "mixture": "mixture (independent Gaussian samples)",
 }
-_METHODS = {"mle": "mle (exact likelihood)", "split": "split (blocks of {block})"}
 
 
 def describe(kind: str, estimator: Estimator, series: pd.Series) -> dict[str, Any]:
@@ -39,17 +40,19 @@ def describe(kind: str, estimator: Estimator, series: pd.Series) -> dict[str, An
     """
     model, options = estimator.model_, estimator.get_params()
     method = options.get("method", "mle")
+    shortest_block = max(2, 1 + max(source.order for source in model.sources))
     return {
         "kind": kind,
         "column": series.name,
         "n_samples": len(series),
         "n_missing": int(series.isna().sum()),
         "method": method,
-        "block": (options["block"] or 2) if method == "split" else None,
+        "block": (options["block"] or shortest_block) if method == "split" else None,
+        "exact": method == "split" or model.exact,
         "loglik": float(estimator.loglik_),
         "converged": bool(estimator.converged_),
         "model": {
-            "sources": [{"type": type(s).__name__, **s.params} for s in model.sources],
+            "sources": [_source(source) for source in model.sources],
             "shows": [int(source) for source in model.shows],
             "transition": model.transition.tolist(),
             "initial": model.initial.tolist(),
@@ -58,9 +61,15 @@ def describe(kind: str, estimator: Estimator, series: pd.Series) -> dict[str, An
     }
 
 
+def _source(source: Source) -> dict[str, Any]:
+    side = {"sign": source.sign} if isinstance(source, OneSided) else {}
+    return {"type": type(source).__name__, **source.params, **side}
+
+
 def _regime(kind: str, model: Model, k: int) -> dict[str, float | None]:
     source = model.sources[model.shows[k]]
-    level = {"mean": float(source.mean), "sd": math.sqrt(source.stationary_variance)}
+    sd = math.sqrt(source.stationary_variance)
+    level = {"mean": float(source.mean), "sd": sd if sd < math.inf else None}  # JSON has no inf
     if kind == "mixture":
         return {**level, "weight": float(model.transition[0, k])}
     # Summed, because 1 - stay would lose the digits of a rare exit.
@@ -87,22 +96,22 @@ def render(fit: dict[str, Any]) -> str:
     """
     model = fit["model"]
     missing = f" ({fit['n_missing']:,} missing)" if fit["n_missing"] else ""
+    families = [_family(source) for source in model["sources"]]
     status = {
         "column": fit["column"],
         "samples": f"{fit['n_samples']:,}{missing}",
-        "model": _KINDS[fit["kind"]],
-        "method": _METHODS[fit["method"]].format(**fit),
+        "model": _KINDS[fit["kind"]].format(families=", ".join(dict.fromkeys(families))),
+        "method": _method(fit),
         "log-likelihood": f"{fit['loglik']:.3f}",
         "converged": "yes" if fit["converged"] else "NO",
     }
     labels = [f"regime {k}" for k in range(len(fit["regimes"]))]
-    regimes = [
-        _regime_cells(regime, model["sources"][shown])
-        for regime, shown in zip(fit["regimes"], model["shows"], strict=True)
-    ]
-    quantities = dict.fromkeys(name for cells in regimes for name in cells)
     rows = [["", *labels]]
-    rows += [[name, *(cells.get(name, "") for cells in regimes)] for name in quantities]
+    if len(set(families)) > 1 or model["shows"] != list(range(len(families))):
+        rows += [["source", *(f"{shown}: {families[shown]}" for shown in model["shows"])]]
+    shown_sources = [model["sources"][shown] for shown in model["shows"]]
+    rows += _rows(list(map(_source_cells, fit["regimes"], shown_sources)))
+    rows += _rows(list(map(_chain_cells, fit["regimes"])))
     if fit["kind"] != "mixture":
         rows += [[], ["transition", *(f"to {label}" for label in labels)]]
         rows += [
@@ -128,25 +137,53 @@ def table(rows: Sequence[Sequence[str]]) -> str:
     return "\n".join(
         "   ".join(
             cell.rjust(widths[i]) if i else cell.ljust(widths[i]) for i, cell in enumerate(row)
-        )
+        ).rstrip()
         for row in rows
     )
 
 
-def _regime_cells(regime: dict[str, Any], source: dict[str, Any]) -> dict[str, str]:
+def _family(source: dict[str, Any]) -> str:
+    order = sum(name.startswith("coef") for name in source)
+    return f"AR({order})" if order else source["type"]
+
+
+def _method(fit: dict[str, Any]) -> str:
+    if fit["method"] == "split":
+        return f"split (blocks of {fit['block']})"
+    return f"mle ({'exact' if fit['exact'] else 'approximate'} likelihood)"
+
+
+def _rows(columns: Sequence[dict[str, str]]) -> list[list[str]]:
+    """Make a row of each name in any column, with the lags of unequal orders kept together."""
+    names = list(dict.fromkeys(name for cells in columns for name in cells))
+    names.sort(key=lambda name: (name not in ("mean", "sd"), not name.startswith("coef")))
+    return [[name, *(cells.get(name, "") for cells in columns)] for name in names]
+
+
+def _source_cells(regime: dict[str, Any], source: dict[str, Any]) -> dict[str, str]:
     sd = regime["sd"]
-    cells = {"mean": _number(regime["mean"], sd), "sd": _number(sd)}
+    width = sd or source["scale"]  # only a StudentT has no finite sd
+    cells = {"mean": _number(regime["mean"], width), "sd": _number(sd) if sd else "infinite"}
     for name, value in source.items():
         if name.startswith("coef"):
             cells[name.replace("[", " (lag ").replace("]", ")")] = _below_one(value)
+        elif name == "shift":
+            cells["shift (held fixed)"] = _number(value, width)
+        elif name == "sign":
+            cells[name] = "+1 (spike)" if value > 0 else "-1 (drop)"
         elif name != "type":
-            cells[name] = _number(value, sd if name in ("mean", "intercept") else None)
-    if "weight" in regime:
-        return cells | {"weight": _below_one(regime["weight"])}
-    dwell = regime["mean_dwell"]
-    cells["occupancy"] = _below_one(regime["occupancy"])
-    cells["mean dwell (samples)"] = "never leaves" if dwell is None else _number(dwell)
+            cells[name] = _number(value, width if name in ("mean", "intercept", "loc") else None)
     return cells
+
+
+def _chain_cells(regime: dict[str, Any]) -> dict[str, str]:
+    if "weight" in regime:
+        return {"weight": _below_one(regime["weight"])}
+    dwell = regime["mean_dwell"]
+    return {
+        "occupancy": _below_one(regime["occupancy"]),
+        "mean dwell (samples)": "never leaves" if dwell is None else _number(dwell),
+    }
 
 
 def _number(value: float, scale: float | None = None) -> str:

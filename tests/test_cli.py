@@ -190,6 +190,23 @@ def test_a_regime_that_never_leaves_is_valid_json():
     assert "never leaves" in report.render(fit)
 
 
+def test_an_infinite_sd_is_valid_json():
+    fit = describe(h4m.Model([h4m.StudentT(1e6 + 0.5, 1.0, 1.5)], [[1.0]]))
+    assert json.loads(json.dumps(fit, allow_nan=False))["regimes"][0]["sd"] is None
+    text = report.render(fit)
+    assert re.search(r"^sd +infinite$", text, re.MULTILINE)
+    assert printed(text, "loc") == 1e6 + 0.5
+
+
+def test_unequal_orders_keep_their_lags_together_and_are_called_approximate():
+    fit = describe(h4m.Model([h4m.AR(0.5), h4m.AR([0.5, -0.25])], TRUTH.transition))
+    text = report.render(fit)
+    assert fit["exact"] is False
+    assert "mle (approximate likelihood)" in text
+    assert re.search(r"^source +0: AR\(1\) +1: AR\(2\)$", text, re.MULTILINE)
+    assert re.search(r"^coef \(lag 1\).*\ncoef \(lag 2\) +-0.2500\nintercept", text, re.MULTILINE)
+
+
 # The command
 
 
@@ -203,6 +220,25 @@ def test_a_regime_that_never_leaves_is_valid_json():
             ["h4m", "split", 4],
         ),
         (["--regimes", 1], h4m.H4M(1), ["h4m", "mle", None]),
+        (["--regimes", 3], h4m.H4M(3), ["h4m", "mle", None]),
+        (["--order", 0], h4m.H4M(order=0), ["h4m", "mle", None]),
+        (["--order", "2, 0"], h4m.H4M(order=[2, 0]), ["h4m", "mle", None]),
+        (
+            ["--order", 2, "--method", "split"],
+            h4m.H4M(order=2, method="split"),
+            ["h4m", "split", 3],
+        ),
+        (["--shows", "0,0,1"], h4m.H4M(shows=[0, 0, 1]), ["h4m", "mle", None]),
+        (
+            ["--sources", "t,ar", "--order", 2],
+            h4m.H4M(sources=[h4m.StudentT, h4m.AR], order=2),
+            ["h4m", "mle", None],
+        ),
+        (
+            ["--model", "hmm", "--shows", "0,0,1"],
+            h4m.GaussianHMM(shows=[0, 0, 1]),
+            ["hmm", "mle", None],
+        ),
         (["--model", "hmm", "--regimes", 3], h4m.GaussianHMM(3), ["hmm", "mle", None]),
         (["--model", "mixture"], h4m.GaussianMixture(), ["mixture", "mle", None]),
     ],
@@ -213,6 +249,8 @@ def test_json_holds_the_librarys_fit(recording, z, options, estimator, header):
     fit, expected = json.loads(result.stdout), estimator.fit(z)
     assert [fit["kind"], fit["method"], fit["block"]] == header
     assert (fit["n_samples"], fit["converged"]) == (len(z), True)
+    assert fit["exact"] == (fit["method"] == "split" or expected.model_.exact)
+    assert fit["model"]["shows"] == expected.model_.shows.tolist()
     assert fit["loglik"] == pytest.approx(expected.loglik_, abs=1e-3)
     np.testing.assert_allclose(fit["model"]["transition"], expected.model_.transition, atol=1e-3)
 
@@ -225,6 +263,23 @@ def test_the_table_is_near_the_truth(recording, model):
     assert re.search(rf"^model +{model} ", result.stdout, re.MULTILINE)
     assert ("coef" in result.stdout) == (model == "h4m")
     assert ("transition" in result.stdout) == ("dwell" in result.stdout) == (model != "mixture")
+
+
+def test_spikes_and_drops_report_their_shift_and_sign(write):
+    sources = [h4m.LogNormal(2, 0.5, -0.5, -1), h4m.AR(0.7), h4m.Gamma(4, 3, 0.5)]
+    chain = [[0.5, 0.5, 0], [0.03, 0.94, 0.03], [0, 0.5, 0.5]]
+    z = h4m.Model(sources, chain).sample(1500, random_state=0)[0]
+    arguments = write(pd.Series(z, name="price").to_csv()), "--sources", "-lognormal,ar,gamma"
+    quartiles = np.quantile(z, [0.25, 0.75])
+
+    text = run(*arguments).stdout
+    np.testing.assert_allclose(printed(text, "shift (held fixed)"), quartiles, rtol=1e-3)
+    assert re.search(r"^sign +-1 \(drop\) +\+1 \(spike\)$", text, re.MULTILINE)
+    assert "mle (exact likelihood)" in text
+
+    drop, _, spike = json.loads(run(*arguments, "--json").stdout)["model"]["sources"]
+    assert [(s["type"], s["sign"]) for s in (drop, spike)] == [("LogNormal", -1), ("Gamma", 1)]
+    np.testing.assert_allclose([drop["shift"], spike["shift"]], quartiles)
 
 
 def test_a_mixture_reports_its_weights(recording, z):
@@ -253,7 +308,16 @@ def test_a_warning_is_one_line_and_leaves_the_json_clean(recording):
         (["--model", "arma"], "--model"),
         (["--model", "hmm", "--method", "mle"], "--method applies only with --model h4m"),
         (["--model", "mixture", "--block", 4], "--block applies only with --model h4m"),
-        (["--regimes", 3], "split"),
+        (["--model", "hmm", "--order", 0], "--order applies only with --model h4m"),
+        (["--model", "hmm", "--sources", "t,t"], "--sources applies only with --model h4m"),
+        (["--model", "mixture", "--shows", "0,1"], "--shows applies only"),
+        (["--order", "1,x"], "--order.*'x'"),
+        (["--order", -1], "order"),
+        (["--order", 65], "at most 64"),
+        (["--order", 2, "--method", "split", "--block", 2], "block"),
+        (["--shows", "0,2"], "shows"),
+        (["--sources", "ar,-t"], "-lognormal.*'-t'"),
+        (["--sources", "ar,t", "--regimes", 3], "number of regimes"),
         (["--regimes", 4, "--method", "split", "--block", 200], "block"),
     ],
 )
