@@ -39,7 +39,7 @@ def fit_inflation() -> None:
     inflation = read_column(Path(__file__).with_name("us_inflation.csv"))
     estimator = h4m.H4M().fit(inflation)
     print("US inflation, % a year, quarterly from 1959 to 2009 (FRED, by way of statsmodels)\n")
-    print(report.render(report.describe(estimator, inflation)))
+    print(report.render(report.describe("h4m", estimator, inflation)))
 
 
 if __name__ == "__main__":
