@@ -29,6 +29,21 @@ def paper_series(n: int, coef: float = 0.9, seed: int = 0) -> tuple[h4m.Model, n
     return model, model.sample(n, random_state=seed)[0]
 
 
+def ar_series(n_regimes: int, order: int, n: int) -> tuple[h4m.Model, np.ndarray]:
+    """Return overlapping AR sources with unlike spectra, and `n` samples of them.
+
+    Means are 1.5 apart, innovations have unit variance, and the leave probability is 0.02.
+    """
+    sources = []
+    for k in range(n_regimes):
+        angles = np.pi * (np.arange(order // 2) + (k + 1) / (n_regimes + 1)) / max(order // 2, 1)
+        pairs = 0.9 * np.exp(1j * angles)
+        coef = -np.poly([*pairs, *pairs.conj(), *[0.9 - 0.2 * k] * (order % 2)])[1:].real
+        sources.append(h4m.AR(coef, 1.5 * k * (1 - coef.sum()), 1.0))
+    model = h4m.Model(sources, sticky(np.full(n_regimes, 0.02)))
+    return model, model.sample(n, random_state=0)[0]
+
+
 def hmm_model(n_regimes: int, columns: int = 1, covariance_type: str = "diag") -> h4m.Model:
     """Return an HMM whose neighbouring regimes overlap, with unequal widths and occupancy.
 

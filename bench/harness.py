@@ -53,7 +53,7 @@ class Target:
 class Result:
     """One row of the report. `seconds` holds each contender's best time."""
 
-    status: Literal["met", "MISS", "WRONG", "skipped"]
+    status: Literal["met", "MISS", "WRONG", "skipped", "figure"]
     label: str
     value: float | None = None
     unit: str = ""
@@ -65,7 +65,9 @@ class Result:
         line = f"  {self.status:<8}{self.label}"
         if self.value is not None:
             digits = ".2f" if abs(self.value) >= 1 else ".3f"
-            line += f": {self.value:{digits}}{self.unit} (target {self.target})"
+            line += f": {self.value:{digits}}{self.unit}"
+        if self.target is not None:
+            line += f" (target {self.target})"
         return "\n".join([line, *(f"{'':<12}{note}" for note in self.notes)])
 
 
@@ -76,7 +78,7 @@ class Contender:
     Where the call does several `units` of work, such as EM passes, the time of one counts.
     `overhead` is then the same call without them, and its time is taken off first.
     A fraction of a unit extrapolates from a smaller run.
-    A slow contender can be timed at most `repeats` times.
+    A slow contender can be timed at most `repeats` times. With 0, its checked call is timed.
     """
 
     name: str
@@ -112,6 +114,11 @@ def judge(label: str, value: float, target: Target, *notes: str, unit: str = "")
     return Result(_status(value, target), label, float(value), unit, target, notes)
 
 
+def figure(label: str, value: float, *notes: str, unit: str = "") -> Result:
+    """Make a row for a figure that has no target."""
+    return Result("figure", label, float(value), unit, notes=notes)
+
+
 def race(
     ours: Contender,
     *rivals: Contender,
@@ -144,11 +151,11 @@ def race(
     """
     if (faster is None) == (slower is None):
         raise TypeError("give exactly one of faster and slower")
-    for contender in (ours, *rivals):  # also the warm-up
-        if not contender.check(_timed(contender.call, contender.threads)[0]):
-            raise WrongAnswerError(f"{contender.name} gave a wrong answer")
+    watches = [_Stopwatch(contender) for contender in (ours, *rivals)]
+    for watch in watches:
+        watch.check()
 
-    our_time, *their_times = _best_times(ours, rivals)
+    our_time, *their_times = _best_times(watches)
     (rival, their_time), *others = sorted(
         zip(rivals, their_times, strict=True), key=lambda pair: pair[1]
     )
@@ -189,6 +196,15 @@ class _Stopwatch:
         self.contender, self.laps = contender, 0
         self.whole = self.overhead = math.inf
 
+    def check(self) -> None:
+        """Check the answer of a first call, which is also the warm-up."""
+        each = self.contender
+        answer, seconds = _timed(each.call, each.threads)
+        if not each.check(answer):
+            raise WrongAnswerError(f"{each.name} gave a wrong answer")
+        if not each.repeats:
+            self.whole, self.overhead = seconds, 0.0
+
     def lap(self) -> float:
         """Time the contender once more, and return the seconds that this took."""
         each = self.contender
@@ -205,9 +221,8 @@ class _Stopwatch:
         return net / self.contender.units if net > 0 else math.nan
 
 
-def _best_times(ours: Contender, rivals: Sequence[Contender]) -> list[float]:
+def _best_times(watches: Sequence[_Stopwatch]) -> list[float]:
     """Alternate the contenders, so that a slow spell of the machine falls on all of them."""
-    watches = [_Stopwatch(contender) for contender in (ours, *rivals)]
     running, spent = watches, 0.0
     for rounds in range(1, MAX_ROUNDS + 1):
         spent += sum(watch.lap() for watch in running if watch.laps < watch.contender.repeats)

@@ -6,9 +6,9 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
-from bench import data, harness
+from bench import data, harness, held_out
 from bench.cases import CASES
-from bench.harness import Contender, Target, WrongAnswerError, close, judge, race
+from bench.harness import Contender, Target, WrongAnswerError, close, figure, judge, race
 
 
 class Track:
@@ -108,6 +108,12 @@ def test_a_slow_contender_is_timed_only_as_often_as_it_allows(track):
     assert [name for name, _ in track.calls] == ["a", "b"] * 2 + ["a"] * (harness.MIN_ROUNDS - 1)
 
 
+def test_without_repeats_the_checked_call_is_the_timing(track):
+    ours, theirs = (replace(track.runner(*each), repeats=0) for each in [("a", 2), ("b", 50)])
+    assert race(ours, theirs, faster=5).seconds == {"a": 2, "b": 50}
+    assert len(track.calls) == 2
+
+
 def test_nan_and_other_shapes_never_pass():
     assert judge("figure", np.nan, Target(at_most=1)).status == "MISS"
     assert not close(np.nan, np.nan, 1)
@@ -123,11 +129,39 @@ def test_a_case_keeps_its_rows_up_to_a_wrong_answer(track):
     assert [row.status for row in harness.run(case, quick=True)] == ["met", "WRONG"]
 
 
-def test_a_missing_recording_is_skipped_with_the_reason(monkeypatch, tmp_path):
+def test_a_figure_without_a_target_is_not_judged():
+    assert str(figure("gain", -2, unit=" nats")).split() == ["figure", "gain:", "-2.00", "nats"]
+
+
+def test_held_out_pieces_and_training_samples_share_out_the_series():
+    training, pieces = held_out.split(1003)
+    np.testing.assert_array_equal(np.sort(np.concatenate([training, *pieces])), np.arange(1003))
+
+
+def test_regimes_are_named_by_the_training_labels_alone():
+    training, _ = held_out.split(100)
+    regimes = np.arange(100) % 2
+    assert held_out.agreement(regimes, 1 - regimes) == 1
+    labels = regimes.copy()
+    labels[training] ^= 1
+    assert held_out.agreement(regimes, labels) == 0
+
+
+@pytest.mark.parametrize(
+    ("case", "file"),
+    [
+        ("nanopore", "nanopore_real_nist.csv"),
+        ("eyes", "eyes_open_closed_o1.csv"),
+        ("seizure", "seizure_siena"),
+        ("prices", "aemo_sa_daily.csv"),
+        ("closed-states", "semisynthetic_1channel_noisy.csv"),
+    ],
+)
+def test_a_missing_recording_is_skipped_with_the_reason(monkeypatch, tmp_path, case, file):
     monkeypatch.setattr(data, "RECORDINGS", tmp_path)
-    (row,) = harness.run(CASES["nanopore"], quick=False)
+    (row,) = harness.run(CASES[case], quick=False)
     assert row.status == "skipped"
-    assert "nanopore_real_nist.csv" in row.label
+    assert file in row.label
 
 
 def test_missing_hard_inputs_are_skipped_with_the_reason(monkeypatch, tmp_path):

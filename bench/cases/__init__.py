@@ -1,6 +1,8 @@
 """The cases by name, in the order in which they run. One module holds each topic."""
 
 from bench.cases import (
+    applications,
+    ar_speed,
     fitting,
     hmm_optima,
     hmm_speed,
@@ -27,6 +29,14 @@ CASES: dict[str, Case] = {
     "study": study.estimators,
     "optima": recordings.optima,
     "nanopore": recordings.nanopore,
+    "ar-loglik": ar_speed.loglik,
+    "ar-fit": ar_speed.fit,
+    "ar-order": ar_speed.cost_of_order,
+    "ar-memory": ar_speed.memory,
+    "eyes": applications.eyes,
+    "seizure": applications.seizure,
+    "prices": applications.prices,
+    "closed-states": applications.closed_states,
     "hmm-loglik": hmm_speed.loglik,
     "hmm-em": hmm_speed.em,
     "hmm-smooth": hmm_speed.smooth,

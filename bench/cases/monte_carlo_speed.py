@@ -2,24 +2,20 @@
 
 from __future__ import annotations
 
-import subprocess
-import sys
 from collections.abc import Callable, Iterator
 from functools import partial
-from pathlib import Path
 from time import perf_counter
 
 import numpy as np
 
 import h4m_fast as h4m
-from bench import user_sources
+from bench import processes, user_sources
 from bench.cases.system import importing
 from bench.data import paper_series
 from bench.harness import (
     Contender,
     Result,
     Target,
-    UnavailableError,
     WrongAnswerError,
     close,
     judge,
@@ -30,7 +26,6 @@ from h4m_fast import reference
 
 SOURCES = {"linear": user_sources.linear, "threshold": user_sources.threshold}
 PEAK = (2 * np.pi) ** -0.5  # the linear source's invariant density at 0
-MEMORY_FILE = Path("/proc/self/status")  # getrusage would count the parent's peak as the child's
 
 
 def direct(quick: bool) -> Iterator[Result]:
@@ -94,15 +89,13 @@ def split(quick: bool) -> Iterator[Result]:
 
 def memory(quick: bool) -> Iterator[Result]:
     """Peak memory of a new process that simulates 1e9 draws."""
-    if not MEMORY_FILE.exists():
-        raise UnavailableError("needs Linux")
     draws, start = 10**6 if quick else 10**9, perf_counter()
-    value, *status = _in_a_new_process(draws, f"print(open('{MEMORY_FILE}').read())")
+    value, peak = processes.peak_memory(_print_density(draws))
     if not close(float(value), PEAK, 5 / draws**0.5):
         raise WrongAnswerError("invariant_density gave a wrong answer")
     yield judge(
         f"invariant_density, {draws:,} draws",
-        int(status[status.index("VmHWM:") + 1]) * 1024 / 1e6,
+        peak / 1e6,
         Target(at_most=300),
         f"the whole process took {perf_counter() - start:.1f} s",
         unit=" MB",
@@ -113,20 +106,18 @@ def first_result(quick: bool) -> Iterator[Result]:
     """A new source's first result, compiling included, against importing Numba."""
     ours = Contender(
         "import, compile and simulate",
-        lambda: float(_in_a_new_process(100_000)[0]),
+        lambda: float(processes.output(_print_density(100_000))),
         lambda value: close(value, PEAK, 0.02),
     )
     yield race(ours, importing("numba"), slower=10)
 
 
-def _in_a_new_process(draws: int, then: str = "") -> list[str]:
-    """Return the words printed: first the linear source's simulated density at 0."""
-    code = (
+def _print_density(draws: int) -> str:
+    """Return code that prints the linear source's simulated density at 0."""
+    return (
         "from bench.user_sources import linear\n"
-        f"print(linear().invariant_density([0.0], draws={draws}, random_state=0)[0])\n{then}"
+        f"print(linear().invariant_density([0.0], draws={draws}, random_state=0)[0])"
     )
-    root = Path(__file__).resolve().parents[2]
-    return subprocess.check_output([sys.executable, "-c", code], cwd=root, text=True).split()
 
 
 def _average(

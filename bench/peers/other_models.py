@@ -16,19 +16,19 @@ from bench.harness import Contender, close
 from bench.peers.base import require
 from bench.peers.hmmlearn import Hmmlearn
 
-_OTHER_MODEL = "{}: our answer is checked against the reference, and theirs for being sane"
+_OTHER_MODEL = "{}: our answer is checked for being right, and theirs for being sane"
 _HAMILTON = _OTHER_MODEL.format("statsmodels has Hamilton's model")
 
 
 def statsmodels_loglik(model: h4m.Model, z: np.ndarray) -> Contender:
     """Time ``MarkovAutoregression.loglike``, with the model object built beforehand."""
-    peer = _markov_autoregression(z)
+    peer = _markov_autoregression(model, z)
     params = np.array(
         [
-            *model.transition[:, 0],
+            *model.transition[:, :-1].T.flat,
             *(source.mean for source in model.sources),
             *(source.variance for source in model.sources),
-            *(source.coef[0] for source in model.sources),
+            *np.transpose([source.coef for source in model.sources]).flat,
         ]
     )
     return Contender(
@@ -41,7 +41,7 @@ def statsmodels_loglik(model: h4m.Model, z: np.ndarray) -> Contender:
 
 def statsmodels_fit(truth: h4m.Model, z: np.ndarray) -> Contender:
     """Time ``MarkovAutoregression.fit`` with its defaults."""
-    peer = _markov_autoregression(z)
+    peer = _markov_autoregression(truth, z)
 
     def fit() -> float:
         with warnings.catch_warnings(action="ignore"):
@@ -76,9 +76,12 @@ def numpy_normals(n: int) -> Contender:
 def _is_sane(total: float, truth: h4m.Model, z: np.ndarray) -> bool:
     """Tell whether a log-likelihood lies between one normal's and, nearly, the true model's."""
     one_normal = -0.5 * len(z) * (np.log(2 * np.pi * z.var()) + 1)
-    return one_normal < total < truth.loglik(z) + 10
+    # A fit gains about half a nat for each parameter.
+    return one_normal < total < truth.loglik(z) + 10 + len(truth.params)
 
 
-def _markov_autoregression(z: np.ndarray) -> Any:
+def _markov_autoregression(model: h4m.Model, z: np.ndarray) -> Any:
+    """Above order 1, statsmodels 0.15.0 takes an earlier regime's variance, at the same cost."""
     module = require("statsmodels.tsa.regime_switching.markov_autoregression")
-    return module.MarkovAutoregression(z, 2, 1, switching_variance=True)
+    order = model.sources[0].order
+    return module.MarkovAutoregression(z, len(model.sources), order, switching_variance=True)
