@@ -6,6 +6,7 @@ from helpers import ar, chain
 from scipy.stats import chi2
 
 import h4m_fast as h4m
+from h4m_fast.errors import LimitError, ModelError
 
 
 def resonant(*peaks, radius=0.9, variance=1.0):
@@ -77,3 +78,45 @@ def test_a_shift_defaults_to_a_quartile_and_constraints_hold():
     base, spike, drop = fit.model_.sources
     assert (drop.shift, spike.shift, drop.sign) == (*np.quantile(z, [0.25, 0.75]), -1)
     assert (base.coef[1], spike.sigma, fit.n_parameters_) == (0, drop.sigma, 12)
+
+
+def test_a_coef_can_be_fixed_above_one():
+    truth = h4m.Model([h4m.AR([1.5, -0.8]), h4m.AR([-0.5, -0.3], 1.0)], chain(0.02))
+    z = truth.sample(600, random_state=0)[0]
+    assert h4m.H4M(order=2, fixed={"coef[0,1]": 1.5}).fit(z).loglik_ > truth.loglik(z)
+
+
+def test_a_shared_intercept_converges_along_its_ridge():
+    truth = h4m.Model([h4m.AR(0.5, 1000), h4m.AR(0.501, 1000, 4)], chain(0.02))
+    z = truth.sample(600, random_state=0)[0]
+    fit = h4m.H4M(init=truth, shared=["intercept"]).fit(z)
+    for factor in (0.9, 1.1):
+        moved = [
+            h4m.AR(1 - factor * (1 - s.coef), factor * s.intercept, s.variance)
+            for s in fit.model_.sources
+        ]
+        assert h4m.Model(moved, fit.model_.transition).loglik(z) < fit.loglik_
+
+
+def test_the_full_likelihood_chooses_among_close_split_optima():
+    # On this series a chain that never switches has the higher split likelihood, by 3 nats.
+    z = h4m.Model([ar(0.9), ar(0.9, 1.5)], chain(0.08)).sample(5000, random_state=5046)[0]
+    fit = h4m.H4M(method="split").fit(z)
+    np.testing.assert_allclose([s.coef[0] for s in fit.model_.sources], 0.9, atol=0.05)
+
+
+def test_a_hidden_source_is_never_certain_beside_a_spike():
+    model = h4m.Model([h4m.AR(0.9), h4m.AR(0.5, 1)], chain(0.02))
+    z = model.sample(300, random_state=5)[0]
+    z[100] = 15
+    assert (model.reconstruct(z)[1][model.smooth(z) < 0.01] > 0.5).all()
+
+
+def test_what_cannot_work_is_refused():
+    z = np.arange(1.0, 200)
+    with pytest.raises(ModelError, match="cannot be shared"):
+        h4m.H4M(sources=["normal", "gamma", "-gamma"], shared=["shift"]).fit(z)
+    with pytest.raises(ModelError, match="given the shifts"):
+        h4m.H4M(sources=["gamma", "gamma"]).fit(z)
+    with pytest.raises(LimitError, match="rounding"):
+        h4m.Model([h4m.AR(-np.poly([0.95] * 6)[1:]), h4m.AR(0.5)], chain(0.1)).loglik(z)

@@ -197,17 +197,7 @@ def test_a_zero_second_coef_is_close_to_the_exact_recursion(name):
     assert np.abs(merged.smooth(z) - model.smooth(z)).mean() < 0.01
 
 
-GREEDY = pytest.mark.xfail(strict=True, reason="by default, up to 2 % of the path differs")
-
-
-@pytest.mark.parametrize(
-    "name",
-    [
-        pytest.param("two AR", marks=GREEDY),
-        pytest.param("shared source", marks=GREEDY),
-        "AR(1) with spikes",
-    ],
-)
+@pytest.mark.parametrize("name", ["two AR", "shared source", "AR(1) with spikes"])
 def test_a_zero_second_coef_decodes_nearly_the_best_path(name):
     model, merged, z = with_zero_second_coefs(name)
     assert np.mean(merged.decode(z) != model.decode(z)) < 0.01

@@ -15,7 +15,7 @@ from h4m_fast.engine.spec import Score, Spec
 from h4m_fast.engine.walk import walk
 from h4m_fast.errors import ImpossibleDataError, LimitError
 from h4m_fast.series import Series
-from h4m_fast.sources import Source
+from h4m_fast.sources import AR, Source
 
 RECONSTRUCTION_CAP = 8  # a hidden source's value is more sensitive to merging than the likelihood
 
@@ -101,14 +101,18 @@ def reconstruct(spec: Spec, series: Series) -> tuple[Floats, Floats]:
     means, variances = recursion.moments = np.empty((2, series.n, len(spec.sources)))
     walk(recursion)
     for index, source in enumerate(spec.sources):
-        if source.order:
+        seen, apart = ~np.isnan(series.raw[:, 0]), np.nan_to_num(series.raw[:, 0] - source.mean)
+        hidden = np.where(seen, recursion.rows[:, spec.shows != index].sum(axis=1), 1)
+        if isinstance(source, AR):
             means[:, index] = source.mean + source.stationary_variance**0.5 * means[:, index]
-            variances[:, index] *= source.stationary_variance
+            # Merging can understate it, but a hidden value is uncertain even given all the others.
+            least = hidden * source.variance / (1 + source.coef @ source.coef)
+            variances[:, index] = np.maximum(
+                variances[:, index] * source.stationary_variance, least
+            )
             continue
         # An i.i.d. source is the sample where it was shown, and otherwise is unknown.
-        seen, apart = ~np.isnan(series.raw[:, 0]), np.nan_to_num(series.raw[:, 0] - source.mean)
         shown = recursion.rows[:, spec.shows == index].sum(axis=1) * seen
-        hidden = np.where(seen, recursion.rows[:, spec.shows != index].sum(axis=1), 1)
         means[:, index] = source.mean + shown * apart
         unknown = np.multiply(hidden, source.stationary_variance, out=0 * hidden, where=hidden > 0)
         variances[:, index] = unknown + shown * hidden * apart**2

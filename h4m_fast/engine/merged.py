@@ -16,6 +16,8 @@ from h4m_fast.sources import AR, memory_of
 SEAM_ACCURACY = 1e-10  # far below the error of merging
 NEVER = -1e300  # as in families.pxi
 MOST_BYTES = 4e9
+SMALLEST_NOISE = 1e-10
+FEW_HISTORIES = 81
 
 
 class MergedRecursion(LanesRecursion):
@@ -50,12 +52,20 @@ class MergedRecursion(LanesRecursion):
         if block:
             self._start_later_blocks_stationary()
         orders = np.array([source.order for source in spec.sources])
-        depth = max(min(block - 1 if block else spec.depth or 1, whole.longest), 1)
+        depth = max(
+            min(block - 1 if block else spec.depth or self._default_depth(), whole.longest), 1
+        )
         cap = 0 if block or depth == whole.longest else max(int(orders.max()) + 1, least_cap)
         allowed = tuple((spec.transition > 0).ravel().tolist())
         self.trellis = make_trellis(tuple(spec.shows.tolist()), allowed, depth, cap)
         self._lay_out(orders)
         self.moments = np.empty((2, 0, len(orders)))
+
+    def _default_depth(self) -> int:
+        """Errors of merging cancel in a sum over samples, but not at each one, which go deeper."""
+        if self.mode in ("LOGLIK", "SCORE"):
+            return 1
+        return max(d for d in range(1, 5) if d == 1 or self.n_regimes**d <= FEW_HISTORIES)
 
     def _start_later_blocks_stationary(self) -> None:
         kinds, opens = np.where(self.firsts, 2, 3), np.array([False, True, True, True])
@@ -74,6 +84,11 @@ class MergedRecursion(LanesRecursion):
         for table, source in zip(self.dynamics, self.spec.sources, strict=True):
             if isinstance(source, AR):
                 noise = source.variance / source.stationary_variance
+                if noise < SMALLEST_NOISE and source.order > 1:
+                    raise LimitError(
+                        f"the innovations of an AR source are {noise:.1g} of its variance; below "
+                        f"{SMALLEST_NOISE:g}, rounding defeats the Kalman filter"
+                    )
                 table[:, : source.order + 1] = (
                     np.append(source.coef, noise),
                     source.autocorrelations,

@@ -202,6 +202,7 @@ def _seam_excess(recursion: Recursion, table: Ints, seams: Floats) -> Floats:
     excess[table[1:, BEGIN] == 0] = 0
     if recursion.goes_back:
         errors = np.abs(left[:, POSTERIOR] - right[:, POSTERIOR]).max(axis=1)
+        errors[~(errors < 1)] = 1
         failed = (errors > 100 * tolerance) & (table[:-1, END] < recursion.n)
         excess = np.maximum(excess, errors * failed)
     return excess

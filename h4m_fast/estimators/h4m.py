@@ -1,5 +1,6 @@
 """The `H4M` estimator."""
 
+import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import islice
 from typing import Any
@@ -18,7 +19,7 @@ from h4m_fast.checks import (
     whole_number,
 )
 from h4m_fast.engine.grid import quadratures
-from h4m_fast.errors import DataError, LimitError, ModelError
+from h4m_fast.errors import AccuracyWarning, DataError, LimitError, ModelError
 from h4m_fast.estimators.base import Estimator, Fit, require_samples
 from h4m_fast.fitting.charts import Chart, GaussianChart, OneSidedChart, UserChart, chart_for
 from h4m_fast.fitting.differences import NumericalObjective
@@ -27,7 +28,7 @@ from h4m_fast.fitting.labelling import labellings
 from h4m_fast.fitting.objective import Objective
 from h4m_fast.fitting.penalty import Penalty, level_scale, make_penalty, step_scale
 from h4m_fast.fitting.quasi_newton import QuasiNewton
-from h4m_fast.fitting.search import Candidate, Search
+from h4m_fast.fitting.search import DECISIVE, Candidate, Search
 from h4m_fast.fitting.spectral import spectral_labellings
 from h4m_fast.fitting.starts import make_starts, start_rows
 from h4m_fast.fitting.structure import Structure, agreed_shows
@@ -161,6 +162,7 @@ class H4M(Estimator):
         )
         for index, chart in enumerate(charts):
             chart.constrain(structure.constraints, index, series.steps.values[:, 0], orders)
+        _require_support(charts, series.steps.values[:, 0])
         part = excerpt(series, excerpt_size(orders), structure.recurrent, with_memory=True)
         z = part.steps.values[:, 0]
         scale = np.array([min(level_scale(np.sort(z), len(orders)), step_scale(z, max(orders)))])
@@ -170,7 +172,10 @@ class H4M(Estimator):
         optimiser = QuasiNewton(objective)
         search = Search(optimiser, n_iter, self.tol, self.verbose)
         starts = self._starts(optimiser, part, scale.item())
-        best = search.finish(search.shortlist(starts, part), series, part)
+        shortlist = search.shortlist(starts, part)
+        if objective.block and len(shortlist) > 1:
+            shortlist = _by_full_likelihood(shortlist, objective, part)
+        best = search.finish(shortlist, series, part)
         model = objective.decode(best.point)
         if not model._spec.closed_form:  # this warns of samples beyond their reach
             quadratures(model._spec, series, every=objective.block is None)
@@ -182,7 +187,7 @@ class H4M(Estimator):
         orders = [_as_order(order) for order in regular_array("order", self.order).ravel().tolist()]
         counts = {"order": len(orders)} if np.ndim(self.order) else {}
         if self.sources is not None:
-            if isinstance(self.sources, str) or not np.iterable(self.sources):
+            if not isinstance(self.sources, list | tuple):
                 raise ModelError(f"sources must be a list, got {self.sources!r}")
             counts["sources"] = len(self.sources)
         shows = agreed_shows(self.n_components, self.shows, self.allowed, self.init, counts)
@@ -191,6 +196,10 @@ class H4M(Estimator):
             self.init.sources if self.init else self.sources or [AR if p else Normal for p in each]
         )
         charts = list(map(chart_for, given, each))
+        if self.init and self.sources is not None:
+            named = map(chart_for, self.sources, each)
+            if any(type(one) is not type(other) for one, other in zip(named, charts, strict=True)):
+                raise ModelError("sources and init give the sources different families")
         found = [chart.order for chart in charts]
         # One order of 1 is the default, and one above it is for the AR sources alone.
         if (
@@ -226,6 +235,7 @@ class H4M(Estimator):
         count = (
             3 * len(charts) + 2 if self.n_init is None else whole_number("n_init", self.n_init, 1)
         )
+        count = count if structure.n_regimes > 1 else 1
         z, rng = part.steps.values[:, 0], generator(self.random_state)
 
         def start_from(labels: Ints) -> Candidate:
@@ -245,6 +255,33 @@ class H4M(Estimator):
         most = 3 if isinstance(objective, NumericalObjective) and self.n_init is None else count
         guesses = islice(_guesses(z, charts, structure, rng), count)
         return make_starts(optimiser, structure, guesses, start_from, part, rng, most)
+
+
+def _require_support(charts: Sequence[Chart], z: Floats) -> None:
+    sided = [chart for chart in charts if isinstance(chart, OneSidedChart)]
+    if len(sided) == len(charts):
+        outside = np.all([chart.sign * (z - chart.shift) <= 0 for chart in sided], axis=0)
+        if outside.any():
+            raise ModelError(
+                f"no source can show the value {z[outside.argmax()]:g}, given the shifts "
+                f"{[chart.shift for chart in sided]}; set them in `fixed`, or add an AR source"
+            )
+
+
+def _by_full_likelihood(
+    shortlist: list[Candidate], objective: Objective, part: Series
+) -> list[Candidate]:
+    """Short blocks barely tell some very different models apart, and the full likelihood does."""
+    best = shortlist[0]
+    close = [
+        c for c in shortlist if c.merit[0] == best.merit[0] and c.value > best.value - DECISIVE
+    ]
+    try:
+        with warnings.catch_warnings(action="ignore", category=AccuracyWarning):
+            winner = max(close, key=lambda each: objective.decode(each.point).loglik(part))
+    except LimitError:
+        return shortlist
+    return [winner, *shortlist[len(close) :]]
 
 
 def excerpt_size(orders: list[int]) -> int:

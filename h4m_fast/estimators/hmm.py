@@ -24,7 +24,7 @@ from h4m_fast.fitting.structure import agreed_shows
 from h4m_fast.model import Model
 from h4m_fast.series import Series
 
-STAGE_ONE_SAMPLES = 10_000  # where stage one is only a start
+STAGE_ONE_SAMPLES, STAGE_ONE_PASSES = 10_000, 30  # where stage one is only a start
 
 
 class GaussianHMM(GaussianEstimator):
@@ -121,8 +121,8 @@ class GaussianHMM(GaussianEstimator):
     def stage_one_(self) -> GaussianMixture | None:
         """The fitted marginal mixture, or None where `init` was given without `radius`.
 
-        Without `radius` it is only a start: it has one start itself, converges to 0.01 nat, and
-        sees 10,000 of the samples where there are over 20,000.
+        Without `radius` it is only a start: it has one start itself, stops within 0.01 nat or
+        after 30 passes, and sees 10,000 of the samples where there are over 20,000.
         """
         return self._stage_one
 
@@ -173,6 +173,7 @@ class GaussianHMM(GaussianEstimator):
             covariance_type=self.covariance_type,
             init=self.init and Model(self.init.sources, np.full((count, count), 1 / count)),
             n_init=None if self.radius else 1,
+            max_iter=2000 if self.radius else STAGE_ONE_PASSES,
             tol=(self.tol or 1e-4) if self.radius else 0.01,
             penalty=self.penalty,
             fixed={

@@ -35,7 +35,10 @@ class AcceleratedEM:
         """Take up to `n_iter` more iterations from each candidate."""
         points = np.array([candidate.point for candidate in candidates])
         if tol:
-            past = _recall(candidates, len(series.steps.values))
+            past = _recall(candidates, series.n_observed)
+            earlier = candidates[0].curvature
+            if earlier and earlier[2] < series.n_observed:
+                points = self.em.with_unseen_moves(points, earlier[2])
             results = self._climb(points, *past, series, n_iter, tol, rough)
         else:
             results = self._plain(points, series, n_iter)
@@ -70,7 +73,7 @@ class AcceleratedEM:
                 for at in np.flatnonzero(~going).tolist():
                     found = results[starts[at]] = self._candidate(here, at, remaining[at], tol)
                     found.n_iter = iteration
-                    found.curvature = secants[at], pace[at, SLOWNESS], len(series.steps.values)
+                    found.curvature = secants[at], pace[at, SLOWNESS], series.n_observed
                 if not going.any():
                     break
                 here = Step._make(array[going] for array in here)

@@ -7,6 +7,7 @@ import numpy as np
 
 from h4m_fast import autoregression
 from h4m_fast.checks import Bools, Floats
+from h4m_fast.engine.merged import SMALLEST_NOISE
 from h4m_fast.errors import ModelError
 from h4m_fast.families import Gamma, LogNormal, OneSided, StudentT
 from h4m_fast.fitting.constraints import Constraints, family
@@ -59,6 +60,10 @@ class Chart(ABC):
         """Return the gradient in the coordinates, and their information if regimes were known."""
         raise NotImplementedError
 
+    def ridge(self, source: Any, shown: float) -> Floats:
+        """Return v, where the information has a large part v v' that its diagonal hides."""
+        return np.zeros(len(self.coordinates))
+
     def start(self, z: Floats, own: Bools, floor: float) -> Source:
         """Estimate a source from the samples `own`; `floor` is a variance to stay above."""
         raise NotImplementedError
@@ -68,7 +73,8 @@ class GaussianChart(Chart):
     """A location, the coefs, and the log of the variance.
 
     The location is the mean, or the intercept where that is constrained. The coefs go by their
-    partial autocorrelations, which keep every iterate stationary, unless constraints name them.
+    partial autocorrelations, which keep every iterate stationary, unless constraints name them
+    or an intercept.
     """
 
     def __init__(self, order: int) -> None:
@@ -82,7 +88,11 @@ class GaussianChart(Chart):
         named = any(
             family(name) == "coef" and constraints.mentions(name) for name in constraints.names
         )
-        self.raw = named and max(orders) > 1
+        # At a constant mean, an intercept moves in a straight line only with the coefs themselves.
+        intercepts = any(
+            family(name) == "intercept" and constraints.mentions(name) for name in constraints.names
+        )
+        self.raw = intercepts or (named and max(orders) > 1)
         self.coordinates = [
             Coordinate("intercept" if self.by_intercept else "mean"),
             *(Coordinate(lag, PLAIN if self.raw else TANH) for lag in self.lags),
@@ -110,7 +120,7 @@ class GaussianChart(Chart):
     ) -> tuple[Floats, Floats]:
         width, noise = source.stationary_variance**0.5, source.variance / source.stationary_variance
         pull = 1 - source.coef.sum() if self.order else 1.0
-        on_mean = shown * pull**2 / noise + entered / 2 + 1
+        on_mean = (not self.by_intercept) * shown * pull**2 / noise + entered / 2 + 1
         per_location = (1 / pull if self.by_intercept else 1) / width
         by_coefs = on_coefs = np.zeros(0)
         if self.order:
@@ -119,23 +129,28 @@ class GaussianChart(Chart):
                 1
             ]
             by_coefs = score[2:] - score[1] * noise_slopes / (2 * noise) + score[0] * mean_per_coef
-            on_coefs = np.full(self.order, (shown + 1) / noise + on_mean * mean_per_coef**2)
+            on_coefs = np.full(self.order, (shown + 1) / noise)
         if self.order and not self.raw:
             partials = source._partials
             per_coordinate = autoregression.coefs_from(partials)[1] * (1 - partials**2)
             by_coefs = by_coefs @ per_coordinate
             on_coefs = shown * (1 - partials**2) + entered * partials**2 + 1
-            on_coefs += on_mean * (mean_per_coef * per_coordinate.sum(axis=0)) ** 2
         return (
             np.array([score[0] * per_location, *by_coefs, score[1] / 2]),
             np.array([on_mean * per_location**2, *on_coefs, shown / 2 + 1]),
         )
+
+    def ridge(self, source: Any, shown: float) -> Floats:
+        """The data pin the mean, which ties an intercept to the coefs."""
+        slopes = np.array([1, *[source.mean] * self.order, 0])
+        return self.by_intercept * slopes * np.sqrt(shown / source.variance)
 
     def start(self, z: Floats, own: Bools, floor: float) -> Source:
         mean, variance = z[own].mean(), z[own].var() + floor
         if not self.order:
             return Normal(mean, variance)
         partials = _burg(z - mean, own, self.order)
+        partials[(1 - partials**2).cumprod() < 1e3 * SMALLEST_NOISE] = 0
         coefs = autoregression.coefs_from(partials)[0]
         return AR(coefs, mean * (1 - coefs.sum()), variance * (1 - partials**2).prod())
 
@@ -192,7 +207,12 @@ class OneSidedChart(Chart):
         self.sign, self.given_shift = sign, shift
 
     def constrain(self, constraints: Constraints, index: int, z: Floats, orders: list[int]) -> None:
-        shift = constraints.fixed.get(full_name("shift", index), self.given_shift)
+        name = full_name("shift", index)
+        if constraints.mentions(name) and name not in constraints.fixed:
+            raise ModelError(
+                "a shift is never estimated, so it cannot be shared; give it in `fixed`"
+            )
+        shift = constraints.fixed.get(name, self.given_shift)
         self.shift = float(np.quantile(z, 0.5 + self.sign / 4)) if shift is None else shift
 
     def reach(self, source: Any) -> Floats:

@@ -82,6 +82,12 @@ class GaussianEM:
         roots = np.sqrt(self.structure.chain.maximise(rows))
         return join(roots, means, self.covariances.pool(stored, weight))
 
+    def with_unseen_moves(self, points: Floats, n: int) -> Floats:
+        """Lift the probabilities too small to have shown in n samples, before meeting more."""
+        roots, means, stored = self.split(points)
+        rows = self.structure.chain.maximise(np.maximum(roots**2, roots.shape[2] / n))
+        return join(np.sqrt(rows), means, stored)
+
     def repair(self, points: Floats, safe: Floats) -> Floats:
         """Make extrapolated points valid; `safe` holds EM's own."""
         (roots, means, stored), (safe_roots, _, safe_stored) = self.split(points), self.split(safe)

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from h4m_fast import chain
+from h4m_fast.autoregression import slowest_decay
 from h4m_fast.checks import Bools, Floats
 from h4m_fast.engine import exact, split
 from h4m_fast.engine.recursion import ACCURACY
@@ -36,6 +37,7 @@ class Evaluation(NamedTuple):
     remaining: float  # the gain from a Newton step on each coordinate that can move
     blocked: float  # the same for the coefs that press on their limit
     collapsed: tuple[int, ...]
+    along_ridges: Floats | None = None  # a Newton step, where the diagonal is not enough
 
 
 class Objective:
@@ -91,7 +93,7 @@ class Objective:
 
     def _values(self, point: Floats) -> Floats:
         spread = self.slots.scatter(point.clip(self.lowest, self.highest)[self.first :])
-        values = np.where(self.kinds == LOG, np.exp(spread * (self.kinds == LOG)), np.tanh(spread))
+        values = np.where(self.kinds == LOG, np.exp(spread.clip(-700, 700)), np.tanh(spread))
         return np.where((self.kinds == PLAIN) | (self.slots.slot < 0), spread, values)
 
     def _sources(self, values: Floats) -> list[Source]:
@@ -105,14 +107,28 @@ class Objective:
         )
         own = self._mean(self._coordinates(values))
         point = np.append(self.structure.chain.encode(rows), own).clip(self.lowest, self.highest)
-        coefs = self._mean(np.array([name.startswith("coef[") for name in self.names], float)) > 0
-        for _ in range(20):  # constraints on some coefs can leave the others too large
-            try:
-                self._sources(self._values(point))
-            except ModelError:
-                point[self.first :][coefs] *= 0.8
-            else:
-                break
+        try:
+            self._sources(self._values(point))
+        except ModelError:
+            return self._made_stationary(point)
+        return point
+
+    def _made_stationary(self, point: Floats) -> Floats:
+        """Constraints on some coefs can leave the others unsuited, so move those."""
+        from scipy.optimize import minimize
+
+        named = np.array([name.startswith("coef[") for name in self.names])
+        free = self.first + np.flatnonzero(self._mean(named.astype(float)))
+
+        def excess(coefs: Floats) -> float:
+            point[free] = coefs
+            parts = zip(
+                np.split(self._values(point), self.cuts), np.split(named, self.cuts), strict=True
+            )
+            return sum(max(slowest_decay(values[own]) - 0.9, 0) for values, own in parts)
+
+        if len(free):
+            excess(minimize(excess, point[free], method="Nelder-Mead").x)
         return point
 
     def decode(self, point: Floats) -> Model:
@@ -141,7 +157,8 @@ class Objective:
         unused = at.counts < 0.1
         lifts = -np.log(at.counts + SMALLEST_PROBABILITY) * unused
         rising = at.gradient[: self.first] > 0.01 * at.counts
-        points = []
+        steps = () if at.along_ridges is None else np.outer([1, 0.25], at.along_ridges)
+        points = [at.point + step for step in steps]
         # Those that are growing; and all together, which keeps the stationary shares.
         for lift in (rising * np.maximum(lifts - 2, 0), unused * lifts[unused].min(initial=200)):
             if lift.any():
@@ -193,6 +210,10 @@ class Objective:
             counts + 1, self.slots.gather(on_sources + pull @ self.penalised**2)
         )
         collapsed = np.flatnonzero(self.penalty.holds_up(inverse[:, None], shown, entered))
+        newton = None
+        ridges = [chart.ridge(model.sources[s], shown[s]) for s, chart in enumerate(self.charts)]
+        if any(map(np.any, ridges)):
+            newton, information = self._along_ridges(ridges, gradient, information)
         gains = self._gains(point, gradient, information, rough)
         return Evaluation(
             point,
@@ -203,7 +224,19 @@ class Objective:
             counts,
             *gains,
             tuple(collapsed.tolist()),
+            newton,
         )
+
+    def _along_ridges(
+        self, ridges: list[Floats], gradient: Floats, diagonal: Floats
+    ) -> tuple[Floats, Floats]:
+        """Return the Newton step with the ridges' information added, and the new diagonal."""
+        from scipy.linalg import block_diag
+
+        rows = np.pad(self.slots.gather(block_diag(*ridges)), [(0, 0), (self.first, 0)])
+        units = diagonal**-0.5
+        matrix = np.eye(len(diagonal)) + (rows * units).T @ (rows * units)
+        return units * np.linalg.solve(matrix, units * gradient), diagonal + (rows**2).sum(axis=0)
 
     def _gains(
         self, point: Floats, gradient: Floats, information: Floats, rough: bool

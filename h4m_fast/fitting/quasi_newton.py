@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from h4m_fast.checks import Floats
-from h4m_fast.errors import ImpossibleDataError, ModelError
+from h4m_fast.errors import ImpossibleDataError, LimitError, ModelError
 from h4m_fast.fitting.objective import Evaluation, Objective
 from h4m_fast.fitting.search import Candidate
 from h4m_fast.series import Series
@@ -46,6 +46,11 @@ class QuasiNewton:
             best = self.objective.evaluate(start.point, series, rough)
             while taken < n_iter and best.value > -np.inf:
                 before, steps = best, 1
+                if best.along_ridges is not None:  # L-BFGS would crawl along them
+                    best = self._revive(best, series, tol, rough)
+                    if best is not before:
+                        taken += 1
+                        continue
                 if best.remaining >= tol:
                     best, steps = self._round(best, series, min(ROUND, n_iter - taken), tol, rough)
                 if best is before or (steps > 1 and best.value < before.value + 0.1 * noise):
@@ -77,7 +82,7 @@ class QuasiNewton:
     def _try(self, point: Floats, series: Series, rough: bool, floor: float) -> Evaluation | None:
         try:
             there = self.objective.evaluate(point, series, rough, floor)
-        except (ImpossibleDataError, ModelError):
+        except (ImpossibleDataError, LimitError, ModelError):
             return None
         return there if there.value > -np.inf else None
 

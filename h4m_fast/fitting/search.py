@@ -130,5 +130,5 @@ def _in_the_running(ranked: list[Candidate], slack: float) -> list[Candidate]:
         candidate
         for candidate in ranked
         if candidate.merit[0] == best.merit[0]
-        and candidate.value + 5 * candidate.remaining + slack >= best.value
+        and candidate.value + 3 * candidate.remaining + slack >= best.value
     ]

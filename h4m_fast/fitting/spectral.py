@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from itertools import cycle
+from typing import Any
 
 import numpy as np
 
@@ -36,9 +37,9 @@ def _relabel(x: Floats, labels: Ints, count: int, order: int, window: int) -> In
     """Fit an autoregression to each label, and give each sample to the best one nearby."""
     costs = np.full((count, len(x)), np.inf)
     for label in np.unique(labels):
-        source = GaussianChart(order).start(x, labels == label, 1e-6)
-        coefs, variance = np.array(list(source.params.values())[:order]), source.params["variance"]
-        errors = np.convolve(x - source.mean, np.append(1, -coefs))[: len(x)]
+        source: Any = GaussianChart(order).start(x, labels == label, 1e-6)
+        variance = source.variance
+        errors = np.convolve(x - source.mean, np.append(1, -source.coef))[: len(x)]
         costs[label] = moving_average(np.minimum(errors**2 / variance, 25), window) + np.log(
             variance
         )

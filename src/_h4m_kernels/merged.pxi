@@ -70,10 +70,7 @@ cdef class MergedLanes(MergedForward):
                 self.follow_path(t, tape + t * self.tape_row)
                 continue
             if self.mode == SMOOTH:
-                self.add_by_regime(self.bars + <int> LOG_WEIGHT, self.size, self.regimes)
-                for lane in range(self.n_regimes):  # merging can leave one just below 0
-                    self.regimes[lane] = vmax(self.regimes[lane], splat(0))
-                self.write_rows(t, 1, self.regimes)
+                self.write_smoothed(t)
                 self.write_moments(t)
             self.unstep(t, tape + t * self.tape_row)
         self.add_by_regime(self.bars + <int> LOG_WEIGHT, self.size, self.posterior)
@@ -81,6 +78,19 @@ cdef class MergedLanes(MergedForward):
             clear(self.posterior, self.n_regimes)
             for lane in range(LANES):
                 lanes_of(self.posterior + self.regime_of[self.current[lane]])[lane] = 1
+
+    cdef void write_smoothed(self, Py_ssize_t t) noexcept nogil:
+        """Merging can leave one below 0. Beside a wild sample all can fail: then filter."""
+        cdef Py_ssize_t k
+        cdef vec total
+        self.add_by_regime(self.bars + <int> LOG_WEIGHT, self.size, self.regimes)
+        total = sum_of(self.regimes, self.n_regimes)
+        self.weigh(self.after)
+        self.add_by_regime(self.spare, 1, self.posterior)
+        for k in range(self.n_regimes):
+            self.regimes[k] = where_above(splat(0.01), vabs(total - 1.0),
+                                          vmax(self.regimes[k], splat(0)), self.posterior[k])
+        self.write_rows(t, 1, self.regimes)
 
     cdef void follow_path(self, Py_ssize_t t, vec* before) noexcept nogil:
         cdef Py_ssize_t lane, h

@@ -249,6 +249,11 @@ cdef class MergedForward(Lanes):
                 self.shares[edge] *= total
         for h in range(self.count):
             after[h * self.size + <int> LOG_WEIGHT] += vlog(self.spare[h])
+        # To decode, only the best path into each survives, so that its density stays exact.
+        for h in range(self.count if self.mode == DECODE else 0):
+            for edge in range(self.first_edge[h], self.first_edge[h + 1]):
+                self.shares[edge] = where_above(vabs(self.origins[h] - <double> self.parents[edge]),
+                                                splat(0), splat(0), splat(1))
 
     cdef inline void merge_source(self, Py_ssize_t s, Py_ssize_t p, vec* after) noexcept nogil:
         cdef Py_ssize_t h, first, count
