@@ -120,7 +120,8 @@ class GaussianChart(Chart):
     ) -> tuple[Floats, Floats]:
         width, noise = source.stationary_variance**0.5, source.variance / source.stationary_variance
         pull = 1 - source.coef.sum() if self.order else 1.0
-        on_mean = (not self.by_intercept) * shown * pull**2 / noise + entered / 2 + 1
+        # That of an intercept is in `ridge`.
+        on_mean = 1e-9 if self.by_intercept else shown * pull**2 / noise + entered / 2 + 1
         per_location = (1 / pull if self.by_intercept else 1) / width
         by_coefs = on_coefs = np.zeros(0)
         if self.order:
@@ -143,7 +144,7 @@ class GaussianChart(Chart):
     def ridge(self, source: Any, shown: float) -> Floats:
         """The data pin the mean, which ties an intercept to the coefs."""
         slopes = np.array([1, *[source.mean] * self.order, 0])
-        return self.by_intercept * slopes * np.sqrt(shown / source.variance)
+        return self.by_intercept * slopes * np.sqrt((shown + 1) / source.variance)
 
     def start(self, z: Floats, own: Bools, floor: float) -> Source:
         mean, variance = z[own].mean(), z[own].var() + floor

@@ -47,7 +47,7 @@ class QuasiNewton:
             while taken < n_iter and best.value > -np.inf:
                 before, steps = best, 1
                 if best.along_ridges is not None:  # L-BFGS would crawl along them
-                    best = self._revive(best, series, tol, rough)
+                    best = self._revive(best, series, tol / 100, rough)
                     if best is not before:
                         taken += 1
                         continue
