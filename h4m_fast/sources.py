@@ -45,7 +45,9 @@ class Value(ABC):
         raise AttributeError(f"{type(self).__name__} is immutable; `replace` makes a changed copy")
 
     def __eq__(self, other: object) -> bool:
-        return type(other) is type(self) and self._arguments() == other._arguments()
+        if type(other) is not type(self):
+            return False
+        return self._arguments() == other._arguments() and [*self.params] == [*other.params]
 
     def __hash__(self) -> int:
         return hash((type(self), *self.params.values()))

@@ -65,3 +65,41 @@ def test_bounds_fixed_values_and_common_random_numbers():
 def test_draws_need_the_split_likelihood():
     with pytest.raises(ModelError, match='draws is only used with method="split"'):
         h4m.H4M(sources=[GUESS, h4m.AR], draws=1000).fit(np.arange(10.0))
+
+
+@pytest.mark.parametrize(
+    ("scale", "offset", "start"),
+    [(1, 1000, {"a": 0.3, "c": 700, "sd": 1}), (1e-6, 0, {"a": 0, "c": 0, "sd": 1e-6})],
+    ids=["a ridge from an offset", "a coefficient at 0 in small units"],
+)
+def test_units_and_offsets_do_not_stall_the_fit(scale, offset, start):
+    truth = h4m.Model([h4m.AR(0.7, 0, 0.25), h4m.Normal(3, 0.5)], chain(0.05, 0.08))
+    z = truth.sample(1000, random_state=0)[0]
+    source = h4m.NonlinearAR(line, constant, start, start=offset)
+    fit = h4m.H4M(sources=[source, h4m.Normal], method="split").fit(z * scale + offset)
+    best = h4m.H4M(init=truth, method="split").fit(z).loglik_ - len(z) * np.log(scale)
+    assert fit.loglik_ == pytest.approx(best, abs=0.5)
+
+
+def rare_jump(x, p, rng):
+    return 0.5 * x + rng.normal() + 30.0 * (rng.random() < p[0])
+
+
+def rare_jump_logpdf(x, x_next, p):
+    error = x_next - 0.5 * x
+    usual, jumped = np.log(1 - p[0]) - error**2 / 2, np.log(p[0]) - (error - 30) ** 2 / 2
+    return np.logaddexp(usual, jumped) - np.log(2 * np.pi) / 2
+
+
+def test_rare_jumps_are_not_lost():
+    source = h4m.Markov(rare_jump, rare_jump_logpdf, {"chance": 0.005})
+    assert_allclose([source.mean, source.stationary_variance], [0.3, 5.4775 / 0.75], rtol=1e-5)
+
+
+def test_the_error_covers_a_sample_that_no_draw_reaches():
+    source = h4m.NonlinearAR(line, constant, {"a": 0.9, "c": 0, "sd": 1})
+    model = h4m.Model([source, h4m.Normal()], chain(0.05, 0.08))
+    z = model.sample(200, random_state=1)[0]
+    z[50] = 16
+    total, error = model.split_loglik(z, draws=10**6, random_state=0, return_stderr=True)
+    assert abs(total - model.split_loglik(z)) < 2 * error

@@ -52,7 +52,17 @@ class SplitEvaluator:
         if total == -np.inf:
             return total, 0.0
         others = [self._total(spec, links, 1 + batch) for batch in range(batch_count(self.draws))]
-        return total, float(jackknife_error(total, np.array(others)))
+        error = float(jackknife_error(total, np.array(others)))
+        return total, max(error, abs(self._with_exact_tails(spec, links) - total))
+
+    def _with_exact_tails(self, spec: Spec, links: list[Links]) -> float:
+        """No jackknife can see where the draws did not reach, so quadrature stands in there."""
+        assert self.draws is not None
+        tables, z = np.array([table for table, _ in links]), self.series.raw[:, 0]
+        for index, grid in quadratures(spec, self.series, every=False).items():
+            far = (z < grid.draw(10 / self.draws)) | (z > grid.draw(1 - 10 / self.draws))
+            tables[index, 0, far] = grid.log_density(z[far])
+        return split.tabulated_loglik(spec, self.series, tables)
 
     def _all_links(self, spec: Spec, jackknife: bool) -> list[Links]:
         split.plan_for(spec, self.series, self.block)  # refuses a huge block before the long work

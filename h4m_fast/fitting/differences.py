@@ -43,7 +43,7 @@ class NumericalObjective(Objective):
         self.draws, self.seed = draws, seed
         users = [isinstance(chart, UserChart) for chart in charts for _ in chart.coordinates]
         self.users = np.append(np.zeros(self.first, bool), self._mean(np.array(users, float)) > 0)
-        self.steps = self.widest = np.zeros(0)
+        self.steps = self.widest = self.spans = np.zeros(0)
         self._evaluator = lru_cache(2)(self._make_evaluator)
 
     def _make_evaluator(self, series: Series, simulated: bool) -> SplitEvaluator:
@@ -53,17 +53,38 @@ class NumericalObjective(Objective):
     def reach(self, point: Floats) -> Floats:
         return np.maximum(super().reach(point), MOST_STEPS * self._steps(point) * self.users)
 
-    def revivals(self, at: Evaluation) -> list[Floats]:
+    def revivals(self, at: Evaluation, series: Series, rough: bool) -> list[Floats]:
         """Also try long moves of each user's parameter, as a threshold has many local optima."""
-        points = super().revivals(at)
+        points = super().revivals(at, series, rough) + self._along_ridge(at, series, rough)
         for own in np.flatnonzero(self.users):
-            moves = np.outer([-2, 2], self.widest[own] * 0.6 ** np.arange(10)).ravel()
+            moves = np.outer([-2, 2], self.spans[own] * 0.6 ** np.arange(10)).ravel()
             for value in np.unique(
                 (at.point[own] + moves).clip(self.lowest[own], self.highest[own])
             ):
                 points.append(at.point.copy())
                 points[-1][own] = value
         return points
+
+    def _along_ridge(self, at: Evaluation, series: Series, rough: bool) -> list[Floats]:
+        """Return points along any direction in which the users' parameters nearly cancel.
+
+        A slope and an intercept do so on data with an offset, and no one difference shows it.
+        """
+        own = np.flatnonzero(self.users)
+        moves = np.eye(len(at.point))[own] * at.information[own, None] ** -0.5 / 2
+
+        def drop(move: Floats) -> float:
+            sides = (self._at(at.point + sign * move, series, rough) for sign in (1, -1))
+            return 2 * at.value - sum(sides)
+
+        curvatures = np.diag([drop(move) for move in moves])
+        for i, j in zip(*np.tril_indices(len(own), -1), strict=True):
+            curvatures[i, j] = (drop(moves[i] + moves[j]) - drop(moves[i] - moves[j])) / 4
+        if len(own) < 2 or not np.isfinite(curvatures).all():
+            return []
+        scales, axes = np.linalg.eigh(curvatures)
+        lengths = np.outer([-1, 1], 1.7 ** np.arange(2, 26)).ravel() if scales[0] < 0.005 else ()
+        return [at.point + length * (axes[:, 0] @ moves) for length in lengths]
 
     def value(self, point: Floats, series: Series, rough: bool) -> tuple[float, float]:
         """Return the objective and the log-likelihood."""
@@ -82,7 +103,10 @@ class NumericalObjective(Objective):
             sizes = np.minimum(
                 np.maximum(own, np.sqrt(self.penalty.scale)), self.highest - self.lowest
             )
-            self.widest = np.where(self.users, sizes / 4, super().reach(point) / 6)
+            self.spans = sizes / 4
+            # A user's parameter may have the data's units, or none.
+            widest = np.minimum(np.maximum(sizes, 1), self.highest - self.lowest) / 4
+            self.widest = np.where(self.users, widest, super().reach(point) / 6)
             first = np.where(own > 0, np.minimum(own, sizes), sizes) / 100
             self.steps = np.where(self.users, first, self.widest / 20)
         return self.steps
@@ -102,7 +126,15 @@ class NumericalObjective(Objective):
             information[: self.first].copy(),
         )
         information[: self.first] += 1
-        return Evaluation(point, value, loglik, gradient, information, counts, *gains, ())
+        return Evaluation(
+            point, value, loglik, gradient, information, counts, *gains, self._unused(point, series)
+        )
+
+    def _unused(self, point: Floats, series: Series) -> tuple[int, ...]:
+        """Return the sources that the chain would hardly ever show."""
+        model = self.decode(point)
+        shown = np.bincount(model.shows, model.stationary) * series.n_observed
+        return tuple(np.flatnonzero(shown < 2.5).tolist()) if self.structure.recurrent else ()
 
     def _difference(
         self, point: Floats, at: int, value: float, series: Series, rough: bool
@@ -135,7 +167,10 @@ class NumericalObjective(Objective):
     def _shifted(self, point: Floats, at: int, offset: float, series: Series, rough: bool) -> float:
         moved = point.copy()
         moved[at] += offset
+        return self._at(moved, series, rough)
+
+    def _at(self, point: Floats, series: Series, rough: bool) -> float:
         try:
-            return self.value(moved, series, rough)[0]
+            return self.value(point, series, rough)[0]
         except ModelError:
             return -np.inf

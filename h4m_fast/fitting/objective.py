@@ -149,7 +149,7 @@ class Objective:
         lower, upper = np.maximum(self.lowest, -limit), np.minimum(self.highest, limit)
         return (point - reach).clip(lower, upper), (point + reach).clip(lower, upper)
 
-    def revivals(self, at: Evaluation) -> list[Floats]:
+    def revivals(self, at: Evaluation, series: Series, rough: bool) -> list[Floats]:
         """Return points at which the chain's nearly unused probabilities get about one use.
 
         The gradient in a logarithm vanishes with its probability, so it cannot tell of them.

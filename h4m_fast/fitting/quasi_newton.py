@@ -74,7 +74,7 @@ class QuasiNewton:
     def _revive(self, start: Evaluation, series: Series, tol: float, rough: bool) -> Evaluation:
         """Try the moves that the gradient cannot see."""
         best = start
-        for point in self.objective.revivals(start):
+        for point in self.objective.revivals(start, series, rough):
             there = self._try(point, series, rough, best.value + tol)
             best = there if there and there.value > best.value + tol else best
         return best

@@ -1,12 +1,13 @@
 """Solve for a source's invariant density on Gauss-Legendre nodes (Vandekerkhove, equation 6)."""
 
+import warnings
 from functools import cache, cached_property
 
 import numpy as np
 
 from h4m_fast import chain
 from h4m_fast.checks import Floats
-from h4m_fast.errors import SourceError
+from h4m_fast.errors import AccuracyWarning, SourceError
 from h4m_fast.numerics.breakpoints import breakpoints
 from h4m_fast.numerics.dynamics import VALUES_AT_ONCE, Dynamics, exponentiated, scaled_rows
 
@@ -148,15 +149,21 @@ class Quadrature:
         """Return the mean error in the integral of one step's density."""
         return float(self.stationary @ np.abs(self.totals - 1))
 
+    @cached_property
+    def unresolved(self) -> Floats:
+        """By panel, how far Q is from a polynomial in either of its arguments."""
+        return np.maximum(*(_tails(logs) for logs in (self._logs, self._logs.T)))
+
     def better_edges(self) -> Floats:
         """Extend the ends that still hold mass, and halve the panels that are not resolved."""
         edges, widths = self.edges, np.diff(self.edges)
         mass = self.stationary.reshape(-1, ORDER).sum(axis=1)
         outermost = (self.stationary / self.weights)[[0, -1]] * widths[[0, -1]]
         ends = (edges[[0, -1]] + np.array([-1.5, 1.5]) * widths[[0, -1]])[outermost > TAIL_MASS]
-        tails = np.maximum(*(_tails(logs) for logs in (self._logs, self._logs.T)))
+        tails = self.unresolved
         unresolved = np.flatnonzero((tails > RESOLVED) & (widths > 1e-9 * np.ptp(edges)))
-        room = max(USUAL_PANELS - len(widths), 2 * (self.astray() > 1e-3 or tails.max() > 0.3))
+        pressing = self.astray() > 1e-3 or tails.max() > 0.3
+        room = max(USUAL_PANELS - len(widths), 4 * (pressing and len(widths) < MOST_PANELS // 3))
         worst = unresolved[np.argsort(-(tails * np.sqrt(mass))[unresolved])[:room]]
         added = np.append(ends.clip(*self.dynamics.support), edges[worst] + widths[worst] / 2)
         return np.union1d(edges, added)
@@ -198,12 +205,42 @@ def solve(dynamics: Dynamics) -> Quadrature:
         quadrature = Quadrature(dynamics, edges)
     if quadrature.spills:
         raise _unsettled(dynamics)
-    if quadrature.astray() > 0.01:
-        raise SourceError(
-            f"the density of {dynamics.density} does not integrate to 1 over the next value, but "
-            f"to about {quadrature.stationary @ quadrature.totals:.3g}"
-        )
+    _check_integral(quadrature)
     return quadrature
+
+
+def _check_integral(quadrature: Quadrature) -> None:
+    """A density with a jump or a pole leaves an error that is the quadrature's, not the user's."""
+    name, astray = quadrature.dynamics.density, quadrature.astray()
+    if astray > (0.1 if quadrature.unresolved.max() > 0.1 else 0.01):
+        raise SourceError(
+            f"the density of {name} does not integrate to 1 over the next value, but to about "
+            f"{quadrature.stationary @ quadrature.totals:.3g}"
+        )
+    if astray > 1e-3:
+        warnings.warn(
+            f"quadrature integrates the density of {name} to 1 only within {astray:.1g}, so "
+            "densities may be off by as much",
+            AccuracyWarning,
+            stacklevel=2,
+        )
+
+
+def _with_jumps(dynamics: Dynamics, low: float, high: float, noise: float) -> tuple[float, float]:
+    """Widen a range to the far modes of the next value, which a short simulation can miss."""
+    x = np.array([(low + high) / 2])
+    for _ in range(3):
+        z = (low + high) / 2 + noise * np.arange(-400.0, 401)
+        logs = dynamics.log_density(x[:, None], z)
+        peaks = (logs[:, 1:-1] > np.maximum(logs[:, :-2], logs[:, 2:])) & (
+            logs[:, 1:-1] > logs.max() - 25
+        )
+        modes = z[1:-1][peaks.any(axis=0)]
+        x = modes[(modes < low) | (modes > high)]
+        if not len(x):
+            break
+        low, high = min(low, x[0] - 8 * noise), max(high, x[-1] + 8 * noise)
+    return max(low, dynamics.support[0]), min(high, dynamics.support[1])
 
 
 def _first_edges(dynamics: Dynamics) -> Floats:
@@ -222,6 +259,7 @@ def _first_edges(dynamics: Dynamics) -> Floats:
     ordered = np.sort(draws)
     low, high = ordered[[PILOT // 100, -PILOT // 100]]
     low, high = np.clip([2.25 * low - 1.25 * high, 2.25 * high - 1.25 * low], *dynamics.support)
+    low, high = _with_jumps(dynamics, low, high, noise)
     if high - low > MOST_PANELS // 2 * WIDTHS_PER_PANEL * noise:
         raise _unsettled(dynamics)
     cuts = breakpoints(dynamics, low, high, ordered[[PILOT // 5, 2 * PILOT // 3]])
