@@ -154,6 +154,13 @@ def test_finds_rare_brief_bursts(seed):
     assert h4m.H4M().fit(z).loglik_ > truth.loglik(z)
 
 
+def test_screening_keeps_the_start_that_only_the_full_likelihood_favours():
+    # On this series' excerpt, the best few split optima all have one source with a negative coef.
+    z = PAPER.sample(20_000, random_state=20_008)[0]
+    found, from_truth = (h4m.H4M(method="split", init=init).fit(z) for init in (None, PAPER))
+    assert_allclose(found.loglik_, from_truth.loglik_, atol=0.01)
+
+
 def test_the_iteration_limit_is_not_convergence():
     with pytest.warns(ConvergenceWarning, match="after 2 iterations"):
         estimator = h4m.H4M(n_iter=2).fit(Z)

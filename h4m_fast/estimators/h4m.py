@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from itertools import islice
 from typing import Any
 
@@ -170,12 +171,10 @@ class H4M(Estimator):
             structure, charts, make_penalty(self.penalty, series.n_observed, scale)
         )
         optimiser = QuasiNewton(objective)
-        search = Search(optimiser, n_iter, self.tol, self.verbose)
+        choose = partial(_by_full_likelihood, objective=objective, part=part)
+        search = Search(optimiser, n_iter, self.tol, self.verbose, choose)
         starts = self._starts(optimiser, part, scale.item())
-        shortlist = search.shortlist(starts, part)
-        if objective.block and len(shortlist) > 1:
-            shortlist = _by_full_likelihood(shortlist, objective, part)
-        best = search.finish(shortlist, series, part)
+        best = search.finish(search.shortlist(starts, part), series, part)
         model = objective.decode(best.point)
         if not model._spec.closed_form:  # this warns of samples beyond their reach
             quadratures(model._spec, series, every=objective.block is None)
@@ -272,6 +271,8 @@ def _by_full_likelihood(
     shortlist: list[Candidate], objective: Objective, part: Series
 ) -> list[Candidate]:
     """Short blocks barely tell some very different models apart, and the full likelihood does."""
+    if not objective.block or len(shortlist) == 1:
+        return shortlist
     best = shortlist[0]
     close = [
         c for c in shortlist if c.merit[0] == best.merit[0] and c.value > best.value - DECISIVE

@@ -45,10 +45,21 @@ class Optimiser(Protocol):
 
 
 class Search:
-    """Screens starts on part of a series, and converges the best on all of it."""
+    """Screens starts on part of a series, and converges the best on all of it.
 
-    def __init__(self, optimiser: Optimiser, n_iter: int, tol: float, verbose: bool) -> None:
+    `choose` thins a ranked list before it is cut short, where the objective is a poor judge.
+    """
+
+    def __init__(
+        self,
+        optimiser: Optimiser,
+        n_iter: int,
+        tol: float,
+        verbose: bool,
+        choose: Callable[[list[Candidate]], list[Candidate]] = list,
+    ) -> None:
         self.optimiser, self.n_iter, self.tol, self.verbose = optimiser, n_iter, tol, verbose
+        self.choose = choose
         self.few = optimiser.screening_iterations
 
     def shortlist(
@@ -86,10 +97,11 @@ class Search:
         ranked = _in_the_running(
             self._stage("screening", starts, part, self.few), HOPELESS * part.n
         )
-        ranked = _distinct(ranked)[: max(3, 2 + len(starts) // 6)]
+        ranked = _distinct(self.choose(ranked))[: max(3, 2 + len(starts) // 6)]
         if not all(candidate.converged for candidate in ranked):
             ranked = self._stage("contenders", ranked, part, 6 * self.few)
-        return _distinct(sorted(leaders + ranked, key=lambda each: each.merit, reverse=True))
+        ranked = sorted(leaders + ranked, key=lambda each: each.merit, reverse=True)
+        return _distinct(self.choose(ranked))
 
     def _stage(
         self, name: str, chosen: Sequence[Candidate], on: Series, most: int
